@@ -1,0 +1,70 @@
+// Package header names the headers that Spillway writes, and reads and writes their values.
+// It knows no AMQP, so that a copy looks the same on any Pub/Sub.
+//
+// Messages with these headers outlive the release that wrote them: add names, never change one.
+package header
+
+import "strings"
+
+// Headers shared with Spring AMQP and with hand-written consumers.
+const (
+	Exception          = "x-exception"
+	ExceptionMessage   = "x-exception-message"
+	Stacktrace         = "x-exception-stacktrace"
+	OriginalExchange   = "x-original-exchange"
+	OriginalRK         = "x-original-rk"
+	OriginalRoutingKey = "x-original-routingKey"
+	RetryCount         = "x-retry-count"
+)
+
+// Spillway's own headers.
+const (
+	prefix = "spillway-"
+
+	// Format is on every AMQP copy, and holds FormatVersion.
+	Format = prefix + "format"
+	// Kind is on parked copies only, which tells them from copies on their way back to a handler.
+	Kind          = prefix + "failure"
+	Queue         = prefix + "queue"
+	Topic         = prefix + "topic"
+	Handler       = prefix + "handler"
+	Attempts      = prefix + "attempts"
+	FirstFailedAt = prefix + "first-failed-at"
+	LastFailedAt  = prefix + "last-failed-at"
+	Crashes       = prefix + "crashes"
+	// MovedFrom names the parking queue whose own consumer failed on the message.
+	MovedFrom = prefix + "moved-from"
+	// Dropped lists the headers that had to go for the copy to fit in a frame.
+	Dropped = prefix + "dropped-headers"
+
+	// These hold what would expire, refuse or misroute a copy if it stayed in place.
+	Expiration = prefix + "expiration"
+	UserID     = prefix + "user-id"
+	CC         = prefix + "cc"
+	BCC        = prefix + "bcc"
+)
+
+// Headers that the broker writes.
+const (
+	Death           = "x-death"
+	FirstDeathQueue = "x-first-death-queue"
+	DeliveryCount   = "x-delivery-count"
+)
+
+// FormatVersion is the version of this set of headers.
+const FormatVersion = 1
+
+// IsBookkeeping reports whether Spillway writes the named header.
+func IsBookkeeping(name string) bool {
+	switch name {
+	case Exception, ExceptionMessage, Stacktrace, OriginalExchange, OriginalRK, OriginalRoutingKey, RetryCount:
+		return true
+	}
+	return strings.HasPrefix(name, prefix)
+}
+
+// IsBrokers reports whether the named header is the broker's record of one stay in one queue.
+func IsBrokers(name string) bool {
+	return name == Death || name == DeliveryCount || name == "x-acquired-count" ||
+		strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
+}

@@ -1,0 +1,198 @@
+package testbroker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const bootTimeout = 2 * time.Minute
+
+// ErrNotInstalled means that this machine has no RabbitMQ server to start.
+var ErrNotInstalled = errors.New("rabbitmq-server is not installed: install it, or set RABBITMQ_SERVER to its start script")
+
+// Node is a private RabbitMQ node on loopback. It dies with the process that started it.
+type Node struct {
+	// Name is the node's Erlang name, and Port its AMQP port.
+	Name string
+	Port int
+
+	script string
+	dir    string
+	env    []string
+	server *Process
+	epmd   *Process
+}
+
+// ServerScript finds the script that starts RabbitMQ as the current user.
+func ServerScript() (string, error) {
+	onPath, _ := exec.LookPath("rabbitmq-server")
+	// Debian's script on PATH switches user, so the real one comes first.
+	for _, script := range []string{os.Getenv("RABBITMQ_SERVER"), "/usr/lib/rabbitmq/bin/rabbitmq-server", onPath} {
+		if _, err := os.Stat(script); err == nil {
+			return script, nil
+		} else if script != "" && script == os.Getenv("RABBITMQ_SERVER") {
+			return "", fmt.Errorf("RABBITMQ_SERVER: %w", err)
+		}
+	}
+	return "", ErrNotInstalled
+}
+
+// StartCluster starts size nodes that form one cluster, each with these extra lines in its rabbitmq.conf.
+// Remove the first node last: it owns the name server that they share.
+func StartCluster(size int, config ...string) (nodes []*Node, err error) {
+	script, err := ServerScript()
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			for _, node := range nodes {
+				node.Remove()
+			}
+		}
+	}()
+
+	epmdPort := FreePort()
+	for i := range size {
+		node, err := newNode(script, fmt.Sprintf("spillway%d-%d@localhost", epmdPort, i), epmdPort)
+		if err != nil {
+			return nodes, err
+		}
+		nodes = append(nodes, node)
+		if err := node.configure(config); err != nil {
+			return nodes, err
+		}
+		if i == 0 {
+			if node.epmd, err = StartProcess(node.env, node.path("epmd.log"), "epmd"); err != nil {
+				return nodes, err
+			}
+		}
+		if err := node.Start(); err != nil {
+			return nodes, err
+		}
+		if i > 0 {
+			for _, step := range [][]string{{"stop_app"}, {"join_cluster", nodes[0].Name}, {"start_app"}} {
+				if _, err := node.Ctl(step...); err != nil {
+					return nodes, err
+				}
+			}
+		}
+	}
+	return nodes, nil
+}
+
+func newNode(script, name string, epmdPort int) (*Node, error) {
+	dir, err := os.MkdirTemp("", "spillway-rabbitmq-")
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{Name: name, Port: FreePort(), script: script, dir: dir}
+	// Schedulers that spin while idle would take the cores from the tests.
+	const erlangFlags = "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+	n.env = append(os.Environ(),
+		"PATH="+filepath.Dir(script)+string(os.PathListSeparator)+os.Getenv("PATH"),
+		"HOME="+dir,
+		"ERL_EPMD_ADDRESS=127.0.0.1",
+		"ERL_EPMD_PORT="+strconv.Itoa(epmdPort),
+		"ERL_CRASH_DUMP_SECONDS=0",
+		"RABBITMQ_NODENAME="+name,
+		"RABBITMQ_DIST_PORT="+strconv.Itoa(FreePort()),
+		"RABBITMQ_CONF_ENV_FILE="+n.path("rabbitmq-env.conf"),
+		"RABBITMQ_CONFIG_FILE="+n.path("rabbitmq.conf"),
+		"RABBITMQ_ADVANCED_CONFIG_FILE="+n.path("advanced.config"),
+		"RABBITMQ_ENABLED_PLUGINS_FILE="+n.path("enabled_plugins"),
+		"RABBITMQ_MNESIA_BASE="+n.path("data"),
+		"RABBITMQ_LOG_BASE="+n.path("log"),
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+erlangFlags,
+	)
+	return n, nil
+}
+
+func (n *Node) configure(config []string) error {
+	lines := append([]string{fmt.Sprintf("listeners.tcp.default = 127.0.0.1:%d", n.Port)}, config...)
+	for name, content := range map[string]string{
+		"rabbitmq.conf":   strings.Join(lines, "\n") + "\n",
+		"enabled_plugins": "[].\n",
+		".erlang.cookie":  strings.Split(n.Name, "-")[0],
+		// The broker looks for overdue acks once a minute, which no test can wait for.
+		"advanced.config": "[{rabbit, [{channel_tick_interval, 500}]}].\n",
+	} {
+		if err := os.WriteFile(n.path(name), []byte(content), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *Node) path(name string) string { return filepath.Join(n.dir, name) }
+
+// URL returns the node's address for the guest user.
+func (n *Node) URL() string { return fmt.Sprintf("amqp://guest:guest@127.0.0.1:%d/", n.Port) }
+
+// Start boots the node with the data that it had, and returns when it accepts connections.
+func (n *Node) Start() (err error) {
+	if n.server, err = StartProcess(n.env, n.path("server.log"), n.script); err != nil {
+		return err
+	}
+	for deadline := time.After(bootTimeout); ; {
+		connection, err := amqp.Dial(n.URL())
+		if err == nil {
+			return connection.Close()
+		}
+		select {
+		case <-time.After(pollInterval):
+			continue
+		case <-n.server.Exited():
+		case <-deadline:
+		}
+		output, _ := os.ReadFile(n.path("server.log"))
+		return fmt.Errorf("RabbitMQ did not start: %w\n%s", err, output)
+	}
+}
+
+// Kill ends the node with SIGKILL, and keeps its data.
+func (n *Node) Kill() { n.server.Kill() }
+
+// Remove kills the node and deletes its data.
+func (n *Node) Remove() {
+	n.server.Kill()
+	n.epmd.Kill()
+	_ = os.RemoveAll(n.dir)
+}
+
+// Ctl runs rabbitmqctl on the node and returns its output.
+func (n *Node) Ctl(args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), bootTimeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, filepath.Join(filepath.Dir(n.script), "rabbitmqctl"), append([]string{"--quiet"}, args...)...)
+	command.Env = n.env
+	output, err := command.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("rabbitmqctl %s: %w\n%s", args[0], err, output)
+	}
+	return string(output), nil
+}
+
+// FreePort returns a loopback port that nothing listens on.
+func FreePort() int {
+	// Below the range of outgoing connections, one of which could take the port while its node is down.
+	const lowest, span = 10_000, 20_000
+	for {
+		port := lowest + rand.IntN(span)
+		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
+			_ = listener.Close()
+			return port
+		}
+	}
+}

@@ -1,0 +1,79 @@
+// Package wire turns a delivery into a publishing that is safe to send again, and reads such copies back.
+package wire
+
+import (
+	"maps"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/header"
+)
+
+// Copy returns d as a persistent publishing that fits in frames of frameSize bytes.
+// Every message that Spillway moves is copied here. If edit is not nil, it changes the copy's headers.
+//
+// The copy is whole unless some of the message's own headers had to be dropped to make it fit.
+func Copy(d amqp.Delivery, frameSize int, edit func(amqp.Table)) (copied amqp.Publishing, whole bool) {
+	headers := make(amqp.Table, len(d.Headers)+16)
+	maps.Copy(headers, d.Headers)
+
+	exchange, key := OriginalRoute(d)
+	headers[header.OriginalExchange] = exchange
+	headers[header.OriginalRK] = key
+	headers[header.OriginalRoutingKey] = key
+	headers[header.Format] = int64(header.FormatVersion)
+
+	// RabbitMQ 3 takes a carried x-death for a cycle, and drops the message.
+	maps.DeleteFunc(headers, func(name string, _ any) bool { return header.IsBrokers(name) })
+	delete(headers, header.Crashes)
+
+	// Left in place, CC and BCC route extra copies, an expiration removes
+	// the copy, and another user's ID closes the channel.
+	for name, aside := range map[string]string{"CC": header.CC, "BCC": header.BCC} {
+		if value, ok := headers[name]; ok {
+			headers[aside] = value
+			delete(headers, name)
+		}
+	}
+	if d.Expiration != "" {
+		headers[header.Expiration] = d.Expiration
+	}
+	if d.UserId != "" {
+		headers[header.UserID] = d.UserId
+	}
+
+	if edit != nil {
+		edit(headers)
+	}
+	copied = amqp.Publishing{
+		Headers:         headers,
+		ContentType:     d.ContentType,
+		ContentEncoding: d.ContentEncoding,
+		DeliveryMode:    amqp.Persistent,
+		Priority:        d.Priority,
+		CorrelationId:   d.CorrelationId,
+		ReplyTo:         d.ReplyTo,
+		MessageId:       d.MessageId,
+		Timestamp:       d.Timestamp,
+		Type:            d.Type,
+		AppId:           d.AppId,
+		Body:            d.Body,
+	}
+	return copied, fit(copied, frameSize)
+}
+
+// IsReturning reports whether d is a copy on its way back to a handler: retried, requeued or replayed.
+func IsReturning(d amqp.Delivery) bool {
+	_, copied := d.Headers[header.Format]
+	_, parked := d.Headers[header.Kind]
+	return copied && !parked
+}
+
+// Restore gives a returning copy the route and the expiration that it was first published with.
+func Restore(d amqp.Delivery) amqp.Delivery {
+	if IsReturning(d) {
+		d.Exchange, d.RoutingKey = OriginalRoute(d)
+		d.Expiration = header.String(d.Headers[header.Expiration])
+	}
+	return d
+}

@@ -96,3 +96,10 @@ func (p *Publisher) lane(link *Link, exchange string) (*lane, error) {
 	}
 	return lane, err
 }
+
+// IsRefusal reports whether err is the broker's answer, which asking again
+// is unlikely to change, and not a timeout or a lost connection.
+func IsRefusal(err error) bool {
+	return errors.Is(err, ErrRefused) || errors.Is(err, ErrUnroutable) ||
+		HasCode(err, amqp.AccessRefused) || HasCode(err, amqp.NotFound) || HasCode(err, amqp.PreconditionFailed)
+}

@@ -54,16 +54,3 @@ func escape(s string, limit int, keep func(rune) bool) string {
 	}
 	return Cut(out.String(), limit)
 }
-
-// Error returns err with a text that is safe on one line of a log. It unwraps to err.
-func Error(err error) error {
-	if err == nil {
-		return nil
-	}
-	return lineError{err}
-}
-
-type lineError struct{ cause error }
-
-func (e lineError) Error() string { return Line(e.cause.Error(), 1024) }
-func (e lineError) Unwrap() error { return e.cause }

@@ -1,0 +1,73 @@
+// Package guard runs users' code so that neither a panic nor runtime.Goexit can leave a message unsettled.
+package guard
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"strings"
+
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+
+	"github.com/spillway/spillway/internal/text"
+)
+
+// Go starts work on a goroutine of its own, which is the only way to outlive a Goexit.
+// The channel yields its error, or a middleware.RecoveredPanicError.
+func Go(work func() error) <-chan error {
+	done := make(chan error, 1)
+	go Run(work, func(err error) { done <- err })
+	return done
+}
+
+// Call is Go, waited for.
+func Call(work func() error) error { return <-Go(work) }
+
+// Run calls work on this goroutine, and then finish, however work ended.
+// After a Goexit, finish is the last thing that the goroutine does.
+func Run(work func() error, finish func(error)) {
+	var err error
+	returned := false
+	defer func() {
+		if !returned {
+			value := recover()
+			if value == nil {
+				value = "runtime.Goexit was called"
+			}
+			err = middleware.RecoveredPanicError{V: value, Stacktrace: string(debug.Stack())}
+		}
+		finish(err)
+	}()
+	if err = work(); err != nil {
+		// An error that is a nil pointer panics when it is read, and that had better happen here.
+		_, _ = Describe(err)
+	}
+	returned = true
+}
+
+// Describe returns the text of err and, for a panic, its stack, which it takes out of the text.
+func Describe(err error) (reason, stack string) {
+	reason = err.Error()
+	var recovered middleware.RecoveredPanicError
+	if errors.As(err, &recovered) {
+		return strings.Replace(reason, recovered.Error(), fmt.Sprintf("panic: %v", recovered.V), 1), recovered.Stacktrace
+	}
+	return reason, ""
+}
+
+// Loggable returns err with a text that is safe on one line of a log. It unwraps to err.
+func Loggable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return loggable{err}
+}
+
+type loggable struct{ cause error }
+
+func (e loggable) Unwrap() error { return e.cause }
+
+func (e loggable) Error() string {
+	reason, _ := Describe(e.cause)
+	return text.Line(reason, 1024)
+}

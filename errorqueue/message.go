@@ -1,0 +1,83 @@
+package errorqueue
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"maps"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/header"
+)
+
+const (
+	watermillUUID = "_watermill_message_uuid"
+	idBytes       = 6
+)
+
+// Message is a message in the queue. Fields that its headers do not record are zero.
+// All but ID come from whoever published it, so escape them before they reach a terminal or a page.
+type Message struct {
+	// ID is twelve hex digits, derived from the message's content and its failure. It is the same
+	// on every look and after an export and import. Messages that are alike in both share it.
+	ID string
+	// MessageID is the producer's own: Watermill's UUID, or else the message-id property.
+	MessageID string
+
+	// Origin is the queue that it failed in, and where Replay sends it.
+	Origin string
+	// Topic and Handler say which Watermill handler failed.
+	Topic, Handler string
+	// Kind says why it was parked. Spillway's kinds are "exhausted", "permanent", "panic", "undecodable"
+	// and "crash". It is "dead-lettered" for the broker, "poisoned" for Watermill's PoisonQueue,
+	// and "republished" for Spring AMQP and its imitators.
+	Kind string
+	// Error is the error's text, and Stack its stack trace.
+	Error, Stack string
+	// Attempts counts calls of the handler, and Retries the times that it went back through the broker.
+	Attempts, Retries int
+	// FirstFailedAt and LastFailedAt are in UTC.
+	FirstFailedAt, LastFailedAt time.Time
+
+	// Delivery has the body, properties and headers. It cannot be acknowledged.
+	Delivery amqp.Delivery
+}
+
+func readMessage(d amqp.Delivery) Message {
+	d.Acknowledger = nil
+	failure := readFailure(d.Headers)
+	return Message{
+		ID:            identify(d, failure),
+		MessageID:     cmp.Or(header.String(d.Headers[watermillUUID]), d.MessageId),
+		Origin:        failure.Queue,
+		Topic:         failure.Topic,
+		Handler:       failure.Handler,
+		Kind:          failure.Kind,
+		Error:         failure.Error,
+		Stack:         failure.Stack,
+		Attempts:      failure.Attempts,
+		Retries:       header.Count(d.Headers[header.RetryCount]),
+		FirstFailedAt: failure.FirstAt,
+		LastFailedAt:  failure.LastAt,
+		Delivery:      d,
+	}
+}
+
+// identify hashes only what neither a look nor a copy changes.
+func identify(d amqp.Delivery, failure header.Failure) string {
+	own := maps.Clone(d.Headers)
+	maps.DeleteFunc(own, func(name string, _ any) bool {
+		return header.IsBookkeeping(name) || header.IsBrokers(name) || name == "CC" || name == "BCC"
+	})
+	hash := sha256.New()
+	// Plain data always encodes, and a hash takes every write.
+	_ = json.NewEncoder(hash).Encode(encodeValue([]any{
+		failure.Queue, failure.Error, failure.LastAt.Format(time.RFC3339Nano), own,
+		d.ContentType, d.ContentEncoding, d.Priority, d.CorrelationId, d.ReplyTo, d.MessageId, d.Timestamp, d.Type, d.AppId,
+	}))
+	hash.Write(d.Body)
+	return hex.EncodeToString(hash.Sum(nil)[:idBytes])
+}

@@ -1,0 +1,116 @@
+// Package errorqueue reads, replays and drops the messages in a RabbitMQ error queue.
+// It is the library under the spillway command.
+//
+// It understands messages parked by Spillway, by Spring AMQP's republish recoverer,
+// by Watermill's PoisonQueue, and by the broker's dead-lettering.
+//
+// # Looking
+//
+// AMQP cannot peek. Each operation takes delivery of every message that the queue held when it
+// began, and hands back, in order, those that it does not remove. So an operation always ends,
+// and loses nothing if its process dies. But a quorum queue counts each look as a delivery,
+// and by default RabbitMQ 4 drops a message at the 21st. The queues that Spillway declares are
+// safe from that; raise the delivery limit of any other before you look at it.
+package errorqueue
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/broker"
+)
+
+const (
+	defaultQueue   = "error.queue"
+	defaultTimeout = 30 * time.Second
+	// maxShortString is the most bytes that AMQP can encode in a name or a property.
+	maxShortString = 255
+)
+
+var (
+	// ErrNoQueue means that the error queue, or the queue that a message was to go to, does not exist.
+	ErrNoQueue = errors.New("no such queue")
+	// ErrBusy means that the queue has another consumer, which would hide messages from this one.
+	ErrBusy = errors.New("the queue has another consumer")
+)
+
+// Config says which queue to open.
+type Config struct {
+	// URL is the broker's amqp or amqps URL. No error ever shows its password.
+	URL string
+	// TLS, if set, is used for an amqps URL in place of the URL's own TLS parameters.
+	TLS *tls.Config
+	// Queue is the queue's name. The default is "error.queue".
+	Queue string
+	// Timeout bounds each wait for the broker. The default is 30 seconds.
+	Timeout time.Duration
+	// Progress, if set, is called as an operation comes to each message, on the operation's goroutine.
+	Progress func(done, total int)
+}
+
+// Queue is a queue of failed messages. Run one operation on it at a time.
+type Queue struct {
+	name     string
+	timeout  time.Duration
+	progress func(done, total int)
+
+	// A memory alarm stalls a connection that publishes, so the two are apart.
+	reading, writing *broker.Connection
+	publisher        *broker.Publisher
+}
+
+// Open connects to the broker and checks that the queue exists. It declares nothing.
+func Open(ctx context.Context, config Config) (*Queue, error) {
+	if config.Timeout < 0 {
+		return nil, fmt.Errorf("the timeout is %s, and must not be negative", config.Timeout)
+	}
+	reach := broker.Config{URI: config.URL, TLS: config.TLS, Timeout: cmp.Or(config.Timeout, defaultTimeout)}
+	q := &Queue{
+		name:     cmp.Or(config.Queue, defaultQueue),
+		timeout:  reach.Timeout,
+		progress: config.Progress,
+		reading:  broker.NewConnection(reach, "spillway error queue reader"),
+		writing:  broker.NewConnection(reach, "spillway error queue publisher"),
+	}
+	q.publisher = broker.NewPublisher(q.writing)
+	if q.progress == nil {
+		q.progress = func(int, int) {}
+	}
+	if _, err := q.inspect(ctx, q.name); err != nil {
+		q.Close()
+		return nil, err
+	}
+	return q, nil
+}
+
+// Close disconnects from the broker.
+func (q *Queue) Close() {
+	q.writing.Close()
+	q.reading.Close()
+}
+
+func (q *Queue) inspect(ctx context.Context, name string) (state amqp.Queue, err error) {
+	// The name may come from a header, and one that AMQP cannot carry would cost the connection.
+	if len(name) > maxShortString || !utf8.ValidString(name) {
+		return state, fmt.Errorf("%w: %.60q cannot be a queue's name", ErrNoQueue, name)
+	}
+	err = q.reading.Do(ctx, func(channel *amqp.Channel) (err error) {
+		state, err = stateOf(channel, name)
+		return err
+	})
+	if broker.HasCode(err, amqp.NotFound) {
+		return state, fmt.Errorf("%w: %q", ErrNoQueue, name)
+	}
+	return state, err
+}
+
+func stateOf(channel *amqp.Channel, queue string) (amqp.Queue, error) {
+	return channel.QueueDeclarePassive(queue, false, false, false, false, nil)
+}

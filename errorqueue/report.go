@@ -1,0 +1,59 @@
+package errorqueue
+
+// Report says what Replay or Drop did, or in a dry run would do. It is valid beside an error too.
+type Report struct {
+	// IDs has an entry for each message that left the queue. To act on what a dry run
+	// showed and on nothing newer, select these, with their number as the Limit.
+	IDs []string
+	// Groups summarises the same messages, the largest group first.
+	Groups []Group
+	// Kept lists the selected messages that could not go, and are still in the queue.
+	Kept []Kept
+}
+
+// Kept is the messages that stayed in the queue for one reason.
+type Kept struct {
+	// Reason may wrap ErrNoOrigin or ErrNoQueue.
+	Reason error
+	// IDs has an entry for each message.
+	IDs []string
+}
+
+// ledger removes messages from the queue, and accounts for them.
+type ledger struct {
+	dryRun bool
+
+	ids      []string
+	groups   grouping
+	kept     []Kept
+	byReason map[string]int
+}
+
+func newLedger(dryRun bool) *ledger {
+	return &ledger{dryRun: dryRun, groups: grouping{}, byReason: map[string]int{}}
+}
+
+func (l *ledger) remove(msg Message, original held) error {
+	if !l.dryRun {
+		if err := original.remove(); err != nil {
+			return err
+		}
+	}
+	l.ids = append(l.ids, msg.ID)
+	l.groups.add(msg)
+	return nil
+}
+
+func (l *ledger) keep(msg Message, reason error) {
+	i, known := l.byReason[reason.Error()]
+	if !known {
+		i = len(l.kept)
+		l.byReason[reason.Error()] = i
+		l.kept = append(l.kept, Kept{Reason: reason})
+	}
+	l.kept[i].IDs = append(l.kept[i].IDs, msg.ID)
+}
+
+func (l *ledger) report() Report {
+	return Report{IDs: l.ids, Groups: l.groups.sorted(), Kept: l.kept}
+}

@@ -1,0 +1,135 @@
+package errorqueue
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spillway/spillway/internal/text"
+)
+
+const (
+	wildcard = "*"
+	// comparedBytes is how much of an error's text decides its group.
+	comparedBytes = 1024
+)
+
+// A word runs on through hyphens and decimal points, to take in all of a UUID, an address or a duration.
+var word = regexp.MustCompile(`[\wµ-]+(?:\.\d[\wµ-]*)*`)
+
+// Stats summarises a queue.
+type Stats struct {
+	// Depth is how many messages the queue holds, selected or not.
+	Depth int
+	// Groups holds the selected messages, the largest group first.
+	Groups []Group
+}
+
+// Group counts the messages that failed in one queue with one error.
+type Group struct {
+	// Origin is the queue, if it is recorded.
+	Origin string
+	// Error is the error's text, with a * for each number or ID in which the messages differ.
+	Error string
+	// Count is the number of messages.
+	Count int
+	// FirstFailedAt and LastFailedAt span the failures that record a time.
+	FirstFailedAt, LastFailedAt time.Time
+}
+
+// Stats groups the selected messages by origin and error, and removes none.
+func (q *Queue) Stats(ctx context.Context, selection Selection) (Stats, error) {
+	var stats Stats
+	groups := grouping{}
+	err := q.walk(ctx, selection, func(p *pass) error {
+		stats.Depth = p.browser.depth
+		for msg := range p.selected(ctx) {
+			groups.add(msg)
+		}
+		return nil
+	})
+	stats.Groups = groups.sorted()
+	return stats, err
+}
+
+type grouping map[groupKey]*tally
+
+type groupKey struct{ origin, wording string }
+
+type tally struct {
+	Group
+	// parts are the error's wording and its variable words, by turns.
+	parts []string
+}
+
+func (g grouping) add(msg Message) {
+	parts, wording := splitError(msg.Error)
+	key := groupKey{msg.Origin, wording}
+	t := g[key]
+	if t == nil {
+		t = &tally{Group: Group{Origin: msg.Origin}, parts: parts}
+		g[key] = t
+	}
+	for i, part := range parts {
+		if t.parts[i] != part {
+			t.parts[i] = wildcard
+		}
+	}
+	t.Count++
+	if first := cmp.Or(msg.FirstFailedAt, msg.LastFailedAt); !first.IsZero() && (t.FirstFailedAt.IsZero() || first.Before(t.FirstFailedAt)) {
+		t.FirstFailedAt = first
+	}
+	if msg.LastFailedAt.After(t.LastFailedAt) {
+		t.LastFailedAt = msg.LastFailedAt
+	}
+}
+
+func (g grouping) sorted() []Group {
+	groups := make([]Group, 0, len(g))
+	for _, t := range g {
+		t.Error = strings.Join(t.parts, "")
+		groups = append(groups, t.Group)
+	}
+	slices.SortFunc(groups, func(a, b Group) int {
+		return cmp.Or(b.Count-a.Count, strings.Compare(a.Origin, b.Origin), strings.Compare(a.Error, b.Error))
+	})
+	return groups
+}
+
+// splitError also returns the error with each variable word as a 0, which nothing else in it can be.
+func splitError(err string) (parts []string, wording string) {
+	if len(err) > comparedBytes {
+		err = strings.TrimSuffix(text.Cut(err, comparedBytes), "…") + wildcard
+	}
+	var fixed strings.Builder
+	var from int
+	for _, at := range word.FindAllStringIndex(err, -1) {
+		if candidate := err[at[0]:at[1]]; isVariable(candidate) {
+			parts = append(parts, err[from:at[0]], candidate)
+			fixed.WriteString(err[from:at[0]] + "0")
+			from = at[1]
+		}
+	}
+	return append(parts, err[from:]), fixed.String() + err[from:]
+}
+
+// isVariable reports whether word has a digit, or else mixes its cases more than a name in CamelCase does.
+func isVariable(word string) bool {
+	const shortestRandomID = 16
+	var upper, lower int
+	for _, r := range word {
+		switch {
+		case unicode.IsDigit(r):
+			return true
+		case unicode.IsUpper(r):
+			upper++
+		case unicode.IsLower(r):
+			lower++
+		}
+	}
+	return len(word) >= shortestRandomID && min(upper, lower)*4 > len(word)
+}

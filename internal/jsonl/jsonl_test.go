@@ -1,0 +1,41 @@
+package jsonl_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/internal/jsonl"
+)
+
+func TestWhatATerminalWouldActOnIsEscapedAndReadsBack(t *testing.T) {
+	t.Parallel()
+	const value = "<é>\n\x1b\x7f\u009b\u202e\U000e0041"
+
+	line, err := jsonl.Marshal(value)
+
+	require.NoError(t, err)
+	assert.Equal(t, `"<é>\n\u001b\u007f\u009b\u202e\udb40\udc41"`+"\n", string(line))
+	var back string
+	require.NoError(t, json.Unmarshal(line, &back))
+	assert.Equal(t, value, back)
+}
+
+func TestALinePastTheLimitIsRefusedWithoutReadingItAll(t *testing.T) {
+	t.Parallel()
+	const limit = 8192
+	file := strings.NewReader(strings.Repeat("a", limit) + "\r\n\n" + strings.Repeat("b", 100*limit))
+	lines := jsonl.NewReader(file, limit)
+
+	first, err := lines.Next()
+	require.NoError(t, err)
+	assert.Len(t, first, limit)
+
+	_, err = lines.Next()
+	require.EqualError(t, err, "longer than the limit of 8192 bytes")
+	assert.Equal(t, 3, lines.Number)
+	assert.Greater(t, file.Len(), 90*limit)
+}

@@ -1,0 +1,28 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/spillway/spillway/errorqueue"
+)
+
+func (a *app) dropCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "drop [ID...]",
+		Short:   "Delete messages for good",
+		Long:    "Delete messages for good. To keep a copy, export them first.",
+		Example: "  spillway drop 3f9a1c07be42\n  spillway drop --older-than 30d --dry-run",
+	}
+	selection := addSelection(command)
+	consent := addConsent(command)
+	command.PreRunE = requireSelection(selection)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		return a.remove(command.Context(), removal{
+			consent: *consent, do: "Drop", would: "Would drop", doing: "Dropping", done: "Dropped", how: " for good",
+			apply: func(queue *errorqueue.Queue, selection errorqueue.Selection, dryRun bool) (errorqueue.Report, error) {
+				return queue.Drop(command.Context(), selection, errorqueue.DropOptions{DryRun: dryRun})
+			},
+		}, *selection)
+	}
+	return command
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spillway/spillway/errorqueue"
+)
+
+// checkedFlag is a flag that refuses a bad value as it is parsed.
+type checkedFlag struct {
+	initial string
+	set     func(string) error
+}
+
+func (f checkedFlag) Set(value string) error { return f.set(value) }
+func (f checkedFlag) String() string         { return f.initial }
+func (f checkedFlag) Type() string           { return "string" }
+
+// textFlag refuses an empty value, or an unset shell variable would widen a selection or change a destination.
+func textFlag(target *string) checkedFlag {
+	return checkedFlag{initial: *target, set: func(value string) error {
+		if strings.TrimSpace(value) == "" {
+			return errors.New("it is empty")
+		}
+		*target = value
+		return nil
+	}}
+}
+
+func positiveFlag[T int | float64](target *T) checkedFlag {
+	return checkedFlag{set: func(value string) error {
+		number, err := strconv.ParseFloat(value, 64)
+		if *target = T(number); err != nil || !(number > 0) || number > math.MaxInt32 {
+			return errors.New("it must be a number above 0")
+		}
+		if float64(*target) != number {
+			return errors.New("it must be a whole number")
+		}
+		return nil
+	}}
+}
+
+var daysAndRest = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
+
+// ageFlag sets target to the time that long ago. Beside Go's units, it knows days.
+func ageFlag(target *time.Time) checkedFlag {
+	return checkedFlag{set: func(value string) error {
+		if parts := daysAndRest.FindStringSubmatch(value); parts != nil {
+			days, _ := strconv.Atoi(parts[1])
+			value = strconv.Itoa(24*days) + "h" + parts[2]
+		}
+		age, err := time.ParseDuration(value)
+		if err != nil || age <= 0 {
+			return errors.New("it must be an age such as 90s, 15m, 1h30m or 7d")
+		}
+		*target = time.Now().Add(-age)
+		return nil
+	}}
+}
+
+// addSelection gives a command the arguments and flags that pick messages.
+func addSelection(command *cobra.Command) *errorqueue.Selection {
+	s := new(errorqueue.Selection)
+	command.Args = func(_ *cobra.Command, ids []string) error {
+		if slices.Contains(ids, "") {
+			return errors.New("an ID is empty")
+		}
+		s.IDs = append(s.IDs, ids...)
+		return nil
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.Var(textFlag(&s.Match), "match", "select errors that contain `TEXT`; * stands for anything")
+	flags.Var(textFlag(&s.Origin), "origin", "select messages that failed in `QUEUE`")
+	flags.Var(ageFlag(&s.FailedBefore), "older-than", "select failures older than `AGE`, such as 15m or 7d")
+	flags.Var(ageFlag(&s.FailedAfter), "newer-than", "select failures newer than `AGE`")
+	flags.Var(positiveFlag(&s.Limit), "limit", "select at most `N`, from the head of the queue")
+	flags.BoolVar(&s.All, "all", false, "select every message")
+	return s
+}
+
+// requireSelection is the PreRunE of a command that must not take silence for "everything".
+func requireSelection(s *errorqueue.Selection) func(*cobra.Command, []string) error {
+	return func(*cobra.Command, []string) error {
+		if reflect.ValueOf(*s).IsZero() {
+			return errors.New("say which messages: IDs, --match, --origin, --older-than, --newer-than, --limit or --all")
+		}
+		return nil
+	}
+}

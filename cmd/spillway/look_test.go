@@ -1,0 +1,127 @@
+package main
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"unicode"
+	"unicode/utf8"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestStatsShowWhatFailedAndWhy(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	require.Equal(t, result{stdout: "errors holds 0 messages.\n"}, o.run("stats"))
+	o.park(failed("orders", "order 1: connection refused", amqp.Delivery{}), failed("orders", "order 2: connection refused", amqp.Delivery{}), amqp.Publishing{})
+
+	assert.Equal(t, result{stdout: `errors holds 3 messages.
+
+ COUNT  ORIGIN  FIRST FAILED (UTC)   LAST FAILED (UTC)
+     2  orders  2026-03-01 12:00:00  2026-03-01 12:01:00
+        order *: connection refused
+     1  -       -                    -
+        (no error recorded)
+`}, o.run("stats"))
+	assert.JSONEq(t, `{"queue":"errors","depth":3,"selected":2,"groups":[{"origin":"orders","error":"order *: connection refused",
+		"count":2,"first_failed_at":"2026-03-01T12:00:00Z","last_failed_at":"2026-03-01T12:01:00Z"}]}`,
+		o.run("stats", "--json", "--older-than", "1d12h").stdout)
+}
+
+func TestListPrintsOneJSONObjectToALine(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.park(failed("orders", "boom", amqp.Delivery{MessageId: "m", Body: []byte("body")}), amqp.Publishing{})
+
+	lines := strings.Split(strings.TrimSpace(o.run("list", "--json").stdout), "\n")
+
+	require.Len(t, lines, 2)
+	var first messageJSON
+	require.NoError(t, json.Unmarshal([]byte(lines[0]), &first))
+	assert.JSONEq(t, `{"id":"`+first.ID+`","message_id":"m","origin":"orders","topic":"","handler":"ship","kind":"exhausted","error":"boom",
+		"attempts":3,"retries":0,"first_failed_at":"2026-03-01T12:00:00Z","last_failed_at":"2026-03-01T12:01:00Z","body_bytes":4}`, lines[0])
+	assert.Contains(t, o.run("show", first.ID).stdout, "boom")
+}
+
+func TestOutputFitsTheTerminal(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.width = 60
+	o.park(failed("orders", strings.Repeat("żółć ", 40), amqp.Delivery{}))
+
+	for _, command := range []string{"list", "stats"} {
+		stdout := o.run(command).stdout
+		assert.Contains(t, stdout, "żółć żółć")
+		for line := range strings.SplitSeq(stdout, "\n") {
+			assert.LessOrEqual(t, utf8.RuneCountInString(line), o.width, line)
+		}
+	}
+}
+
+func TestShowPrintsEachBodyInTheFormThatSuitsIt(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	deep := strings.Repeat("[", 5000) + strings.Repeat("]", 5000)
+	for body, want := range map[string]string{
+		`{"order":42}`: "Body (JSON, 12 bytes)\n  {\n    \"order\": 42\n  }\n",
+		"two\r\nlines": "Body (text, 10 bytes)\n  two\n  lines\n",
+		"\x00\xffhi":   "Body (binary, 4 bytes)\n  00000000  00 ff 68 69 ",
+		"":             "Body (empty)\n",
+		deep:           "Body (text, 10000 bytes)\n  [[[",
+	} {
+		o.park(amqp.Publishing{Body: []byte(body)})
+		assert.Contains(t, o.run("show", "--all").stdout, want)
+	}
+}
+
+func TestShowPrintsTheStackPropertiesAndHeaders(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.park(amqp.Publishing{MessageId: "m", Headers: amqp.Table{
+		"x-exception-message": "boom", "x-exception-stacktrace": "at Orders.java\n\tat Main.java", "tenant": int32(7),
+	}})
+
+	_, shown, _ := strings.Cut(o.run("show", "m").stdout, "\n")
+
+	assert.Equal(t, `Message ID  m
+Origin      -
+Kind        republished
+
+Error
+  boom
+
+Stack
+  at Orders.java
+  	at Main.java
+
+Properties
+  message-id  m
+
+Headers
+  tenant  7
+
+Body (empty)
+`, shown)
+}
+
+func TestNothingInAMessageCanActOnTheTerminal(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	const hostile = "\x1b[2J\u009b\u202e\r\x7f"
+	o.park(amqp.Publishing{MessageId: hostile, Type: hostile, Body: []byte("\u202e\r\u0085"), Headers: amqp.Table{
+		"spillway-format": 1, "spillway-queue": hostile, "spillway-failure": hostile,
+		"x-exception": hostile, "x-exception-stacktrace": hostile, hostile: amqp.Table{hostile: hostile},
+	}})
+
+	for _, command := range []string{
+		"stats", "stats --json", "list", "list --json", "show --all", "export", "drop --all --dry-run", "replay --all --dry-run",
+	} {
+		got := o.run(strings.Fields(command)...)
+		output := got.stdout + got.stderr
+		assert.Contains(t, output, `\u202e`, command)
+		assert.False(t, strings.ContainsFunc(output, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }), "%s: %q", command, output)
+	}
+}

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/spillway/spillway/errorqueue"
+)
+
+func (a *app) replayCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "replay [ID...]",
+		Short: "Send messages back to the queue that they failed in",
+		Long: `Send messages back to the queue that they failed in, with a fresh retry budget.
+
+A message is removed only once the broker has confirmed its copy. One that
+cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
+		Example: `  spillway replay 3f9a1c07be42
+  spillway replay --match "connection refused" --rate 50
+  spillway replay --queue poison --all --to orders`,
+	}
+	selection := addSelection(command)
+	var options errorqueue.ReplayOptions
+	flags := command.Flags()
+	flags.Var(textFlag(&options.To), "to", "send to `QUEUE` in place of the origin")
+	flags.Var(positiveFlag(&options.Rate), "rate", "send at most `N` messages a second")
+	flags.Var(textFlag(&options.Exchange), "exchange", "publish through `EXCHANGE`, with the queue's name as key")
+	consent := addConsent(command)
+
+	command.PreRunE = requireSelection(selection)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		replay := removal{
+			consent: *consent, do: "Replay", would: "Would replay", doing: "Replaying", done: "Replayed",
+			apply: func(queue *errorqueue.Queue, selection errorqueue.Selection, dryRun bool) (errorqueue.Report, error) {
+				options.DryRun = dryRun
+				return queue.Replay(command.Context(), selection, options)
+			},
+		}
+		if options.To != "" {
+			replay.how = " to " + oneLine(options.To)
+		}
+		return a.remove(command.Context(), replay, *selection)
+	}
+	return command
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/broker"
+)
+
+const (
+	urlVariable = "AMQP_URL"
+	localBroker = "amqp://localhost:5672/"
+)
+
+// app is what the commands share.
+type app struct {
+	*console
+	config errorqueue.Config
+	// started tells a failure from a mistake in the command line, which cobra reports alike.
+	started bool
+}
+
+func run(ctx context.Context, c *console, args []string) (exitCode int) {
+	a := &app{console: c, config: errorqueue.Config{Queue: "error.queue", Progress: c.progress}}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(c)
+	root.SetErr(c.stderr)
+	return a.exit(root.ExecuteContextC(ctx))
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "spillway",
+		Short: "See what failed in RabbitMQ and why, and replay it",
+		Long: `See what is in a RabbitMQ error queue and why, and replay it.
+
+Looking removes nothing, but a quorum queue counts each look as a delivery, and
+by default RabbitMQ 4 drops a message at the 21st. The queues that Spillway
+declares are safe. Raise the delivery limit of any other before you look.
+
+Exit codes: 0 done, 1 failed, 2 wrong command line, 3 some messages could not
+be replayed, 4 an ID was not found, 130 interrupted.`,
+		Example: `  spillway stats
+  spillway list --match "connection refused"
+  spillway replay --origin payments --rate 50`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+
+	flags := root.PersistentFlags()
+	// The variable is no flag default, because help would print it, password and all.
+	flags.Var(textFlag(&a.config.URL), "url", "the broker's amqp[s] `URL` (default $"+urlVariable+", or localhost)")
+	flags.VarP(textFlag(&a.config.Queue), "queue", "q", "the error `QUEUE`")
+	flags.DurationVar(&a.config.Timeout, "timeout", 30*time.Second, "how long to wait for the broker")
+
+	root.AddCommand(a.statsCommand(), a.listCommand(), a.showCommand(),
+		a.replayCommand(), a.dropCommand(), a.exportCommand(), a.importCommand())
+	return root
+}
+
+// withQueue runs work on the open queue.
+func (a *app) withQueue(ctx context.Context, work func(*errorqueue.Queue) error) error {
+	a.started = true
+	a.config.URL = cmp.Or(a.config.URL, os.Getenv(urlVariable), localBroker)
+	queue, err := errorqueue.Open(ctx, a.config)
+	if errors.Is(err, errorqueue.ErrNoQueue) {
+		return advise(err, "Check --queue, and the virtual host in the URL: this is "+a.address()+".")
+	}
+	if err != nil {
+		return err
+	}
+	defer queue.Close()
+	return work(queue)
+}
+
+func (a *app) address() string {
+	// Open has accepted the URL.
+	address, _ := broker.Config{URI: a.config.URL}.Address()
+	return address.String()
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "unknown"
+}

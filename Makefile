@@ -1,7 +1,7 @@
 # Each target finds or starts the RabbitMQ that it needs: see CONTRIBUTING.md.
 WITH_BROKER := go run ./internal/testbroker/withbroker
 
-.PHONY: example test lint bench chaos fuzz
+.PHONY: example test lint bench chaos chaos-short fuzz
 
 example:
 	@$(WITH_BROKER) go run ./router_example
@@ -17,6 +17,20 @@ lint:
 
 bench:
 	@$(WITH_BROKER) -only-private go run ./internal/bench $(BENCHFLAGS)
+
+# Toxiproxy is built outside the module, so that it stays out of go.mod.
+TOXIPROXY_VERSION := v2.11.0
+TOXIPROXY := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spillway/toxiproxy-$(TOXIPROXY_VERSION)/server
+CHAOS := $(WITH_BROKER) -only-private go run ./internal/chaos -toxiproxy $(TOXIPROXY)
+
+$(TOXIPROXY):
+	GOBIN=$(@D) go install github.com/Shopify/toxiproxy/v2/cmd/server@$(TOXIPROXY_VERSION)
+
+chaos: $(TOXIPROXY)
+	@$(CHAOS) $(CHAOSFLAGS)
+
+chaos-short: $(TOXIPROXY)
+	@$(CHAOS) -short $(CHAOSFLAGS)
 
 FUZZTIME ?= 30s
 fuzz:

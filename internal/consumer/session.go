@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -183,42 +182,5 @@ func (n *session) settle(delivery amqp.Delivery, v verdict) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		n.unhandled = append(n.unhandled, delivery)
-	}
-}
-
-// close sends the last acks, and gives everything else back to the queue.
-func (n *session) close() {
-	n.fail(errStopping)
-	_ = n.link.Bounded(func() error {
-		n.acks.flush()
-		if n.channel.Cancel(n.tag, false) == nil {
-			n.giveBack()
-		}
-		n.acks.flush()
-		if n.link.AtLeast(4, 3) {
-			// From this version on a nack does not count toward the delivery limit.
-			// Before it, a nack counts as much as closing does, and can lose the order.
-			_ = n.channel.Nack(0, true, true)
-		}
-		return n.channel.Close()
-	})
-}
-
-// giveBack renews the messages that restarts have brought near a quorum queue's delivery limit.
-func (n *session) giveBack() {
-	n.mu.Lock()
-	unhandled := slices.Clone(n.unhandled)
-	n.mu.Unlock()
-	for delivery := range n.deliveries {
-		n.acks.track(delivery.DeliveryTag)
-		unhandled = append(unhandled, delivery)
-	}
-	for _, delivery := range unhandled {
-		if n.NearLimit(delivery) {
-			if n.ToTail(delivery) != nil {
-				return
-			}
-			n.acks.ack(delivery.DeliveryTag)
-		}
 	}
 }

@@ -1,0 +1,83 @@
+package acceptance
+
+import (
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	amqpv3 "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/preset"
+	"github.com/spillway/spillway/presetv3"
+)
+
+// driver is one way to consume with Spillway.
+type driver struct {
+	name    string
+	own, v3 bool
+}
+
+var (
+	watermills = driver{name: "watermill"}
+	spillways  = driver{name: "spillway", own: true}
+	drivers    = []driver{watermills, spillways, {name: "watermill-v3", v3: true}, {name: "spillway-v3", own: true, v3: true}}
+)
+
+// frontDoor is what the presets for v2 and v3 have in common.
+type frontDoor interface {
+	Middleware(message.HandlerFunc) message.HandlerFunc
+	NewSubscriber() (*preset.Subscriber, error)
+	Close() error
+}
+
+func (d driver) open(config amqp.Config, settings preset.Settings, logger watermill.LoggerAdapter, options ...preset.Option) (frontDoor, error) {
+	if d.v3 {
+		return presetv3.New(asV3(config), settings, logger, options...)
+	}
+	return preset.New(config, settings, logger, options...)
+}
+
+func (d driver) subscriber(rabbit frontDoor, logger watermill.LoggerAdapter) (message.Subscriber, error) {
+	switch {
+	case d.own:
+		return rabbit.NewSubscriber()
+	case d.v3:
+		return amqpv3.NewSubscriber(rabbit.(*presetv3.Preset).Config(), logger)
+	}
+	return amqp.NewSubscriber(rabbit.(*preset.Preset).Config(), logger)
+}
+
+// asV3 converts the fields that the tests set.
+func asV3(c amqp.Config) amqpv3.Config {
+	v3 := amqpv3.NewDurableQueueConfig(c.Connection.AmqpURI)
+	v3.Connection.TLSConfig, v3.Connection.AmqpConfig = c.Connection.TLSConfig, c.Connection.AmqpConfig
+	v3.Marshaler = c.Marshaler
+	v3.Exchange.GenerateName, v3.Exchange.Type, v3.Exchange.Durable = c.Exchange.GenerateName, c.Exchange.Type, c.Exchange.Durable
+	v3.Queue.GenerateName, v3.Queue.Arguments = amqpv3.QueueNameGenerator(c.Queue.GenerateName), c.Queue.Arguments
+	v3.Queue.Exclusive = c.Queue.Exclusive
+	v3.Consume.NoRequeueOnNack, v3.Consume.Qos = c.Consume.NoRequeueOnNack, amqpv3.QosConfig(c.Consume.Qos)
+	return v3
+}
+
+// onEachSubscriber runs a test once for each driver.
+func onEachSubscriber(t *testing.T, test func(*testing.T, *fixture)) {
+	t.Parallel()
+	for _, d := range drivers {
+		t.Run(d.name, func(t *testing.T) { test(t, on(t, d)) })
+	}
+}
+
+// onEachQueueType runs a test for each of the drivers, on a classic and on a quorum queue.
+func onEachQueueType(t *testing.T, drivers []driver, test func(*testing.T, *fixture)) {
+	t.Parallel()
+	for _, d := range drivers {
+		for _, kind := range []string{"classic", "quorum"} {
+			t.Run(d.name+"/"+kind, func(t *testing.T) {
+				f := on(t, d)
+				f.config.Queue.Arguments = table{"x-queue-type": kind}
+				test(t, f)
+			})
+		}
+	}
+}

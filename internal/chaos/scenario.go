@@ -30,15 +30,16 @@ type scenario struct {
 func (s scenario) messages() int { return warmUp + s.burst*len(s.faults) }
 
 func fullScenarios() []scenario {
-	const burst = 3600
+	// Watermill's subscriber handles one message at a time.
+	const burst, serialBurst = 4600, 2000
 	all := []fault{
 		killBroker, killBroker, killInAlarm, killConsumer, killConsumer, restartConsumer,
 		cut, cut, stall, stall, blackHole, memoryAlarm, unbind,
 	}
 	leaders := append(slices.Repeat([]fault{killBroker}, 4), killConsumer, cut, stall, unbind)
 	return []scenario{
-		{"watermill/classic", 1, stock(topology.Classic), all, burst},
-		{"watermill/quorum", 1, stock(topology.Quorum, delayedRetry), all, burst},
+		{"watermill/classic", 1, stock(topology.Classic), all, serialBurst},
+		{"watermill/quorum", 1, stock(topology.Quorum, delayedRetry), all, serialBurst},
 		{"spillway/classic", 1, own(topology.Classic, concurrency(16), delayedRetry, statefulRetry), all, burst},
 		{"spillway/quorum", 1, own(topology.Quorum, concurrency(4), delayedRetry, crashLimit), all, burst},
 		{"spillway/cluster", 3, own(topology.Quorum, concurrency(8), delayedRetry), leaders, burst},

@@ -59,7 +59,10 @@ func serve(config string) error {
 		options = append(options,
 			preset.WithRecoverer(inBackground(preset.Republish)), preset.WithPoisonRecoverer(inBackground(preset.Reject)))
 	}
-	rabbit, err := preset.New(amqp.NewDurableQueueConfig(s.URL), s.Settings, logger, options...)
+	amqpConfig := amqp.NewDurableQueueConfig(s.URL)
+	amqpConfig.Connection.Reconnect = amqp.DefaultReconnectConfig()
+	amqpConfig.Connection.Reconnect.BackoffMaxInterval = time.Second
+	rabbit, err := preset.New(amqpConfig, s.Settings, logger, options...)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // pace is the time that the consumers together spend on a message. It makes a burst last until its fault has struck.
-const pace = 800 * time.Microsecond
+const pace = 500 * time.Microsecond
 
 // stage is the processes of one scenario.
 type stage struct {

@@ -1,0 +1,101 @@
+package consumer
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// ledger applies frames as AMQP defines them, and fails the test on one that goes beyond the verdicts given.
+type ledger struct {
+	t       *testing.T
+	held    map[uint64]bool
+	decided map[uint64]verdict
+	frames  int
+}
+
+func newLedger(t *testing.T) *ledger {
+	return &ledger{t: t, held: map[uint64]bool{}, decided: map[uint64]verdict{}}
+}
+
+func (l *ledger) Ack(tag uint64, multiple bool) error {
+	l.frames++
+	assert.True(l.t, l.held[tag], "an unknown tag closes the channel")
+	for held := range l.held {
+		if held == tag || multiple && held < tag {
+			l.release(held, ack)
+		}
+	}
+	return nil
+}
+
+func (l *ledger) Reject(tag uint64, _ bool) error { l.release(tag, reject); return nil }
+func (l *ledger) Nack(uint64, bool, bool) error   { panic("not used") }
+
+func (l *ledger) release(tag uint64, as verdict) {
+	given, ok := l.decided[tag]
+	assert.True(l.t, ok && given == as && l.held[tag], "tag %d is settled against its verdict", tag)
+	delete(l.held, tag)
+}
+
+func (l *ledger) deliver(a *acks, tag uint64) {
+	l.held[tag] = true
+	a.track(tag)
+}
+
+func TestCoalescingCoversOnlyAckedMessagesAndHoldsNoneBack(t *testing.T) {
+	for seed := range uint64(300) {
+		synctest.Test(t, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			prefetch := 1 + random.IntN(300)
+			wire := newLedger(t)
+			a := newAcks(wire, prefetch)
+			var open []uint64
+			for next, step := uint64(1), 0; step < 500; step++ {
+				switch roll := random.IntN(100); {
+				case roll < 50 && len(wire.held) < prefetch:
+					wire.deliver(a, next)
+					open, next = append(open, next), next+1
+				case roll < 97 && len(open) > 0:
+					// Mostly the oldest, as at low concurrency, where coalescing is busiest.
+					i := random.IntN(len(open)) * random.IntN(2) * random.IntN(2)
+					tag := open[i]
+					open = slices.Delete(open, i, i+1)
+					if random.IntN(10) == 0 {
+						wire.decided[tag] = reject
+						a.reject(tag, true)
+					} else {
+						wire.decided[tag] = ack
+						a.ack(tag)
+					}
+				default:
+					time.Sleep(linger) // the bubble's clock
+					synctest.Wait()
+					require.Len(t, wire.held, len(open), "seed %d: an ack has waited longer than it may", seed)
+				}
+			}
+			a.flush()
+		})
+	}
+}
+
+func TestASmallPrefetchIsAckedAtOnceAndALargeOneInRuns(t *testing.T) {
+	for prefetch, frames := range map[int]int{1: 128, 7: 128, 16: 32, 1000: 2} {
+		synctest.Test(t, func(t *testing.T) {
+			wire := newLedger(t)
+			a := newAcks(wire, prefetch)
+			for tag := uint64(1); tag <= 128; tag++ {
+				wire.deliver(a, tag)
+				wire.decided[tag] = ack
+				a.ack(tag)
+			}
+			assert.Equal(t, frames, wire.frames, "prefetch %d", prefetch)
+			assert.Empty(t, wire.held)
+		})
+	}
+}

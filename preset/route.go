@@ -73,7 +73,7 @@ func (r *route) theirDeadLetter(routingKey string) (broker.Target, bool) {
 }
 
 func (r *route) suspects(settings Settings) topology.Endpoint {
-	return topology.Suspects(r.queue, settings.Topology.RetryExchange, r.quorum)
+	return topology.Suspects(r.queue, settings.Topology.RetryExchange)
 }
 
 // endpoints lists the queues to declare beside the work queue.

@@ -101,7 +101,6 @@ func TestOnlyTheMessageThatKillsTheProcessIsParked(t *testing.T) {
 		const limit = 2
 		if f.config.Queue.Arguments["x-queue-type"] == "quorum" {
 			f.config.Queue.Arguments["x-delivery-limit"] = int32(2)
-			f.settings.Topology.QueueType = "quorum"
 		}
 		f.settings.CrashLimit, f.settings.Prefetch, f.settings.Concurrency = limit, 200, 4
 		suspects := f.Name("work.suspects")
@@ -164,8 +163,8 @@ func TestNeitherAShutdownNorALostConnectionCountsAsACrash(t *testing.T) {
 		testbroker.Receive(t, entered)
 		close(healed)
 		f.await(recoverer.Handled, 1)
-		s.stop()
+		f.finish(s)
 		f.assertDepths(0, 0, 0)
-		assert.Zero(t, f.Depth(suspects))
+		f.AwaitDepth(suspects, 0)
 	})
 }

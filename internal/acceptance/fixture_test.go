@@ -239,12 +239,17 @@ func (f *fixture) await(outcome recoverer.Outcome, n int) (events []middleware.E
 // message is acked, and Watermill's subscriber requeues what it has not acked when it is closed.
 func (f *fixture) finish(s *service) {
 	f.t.Helper()
-	testbroker.Eventually(f.t, "every message is settled", func() bool {
+	f.awaitUnsettled(0)
+	s.stop()
+}
+
+func (f *fixture) awaitUnsettled(n int) {
+	f.t.Helper()
+	testbroker.Eventually(f.t, strconv.Itoa(n)+" messages are unsettled", func() bool {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		return !slices.ContainsFunc(f.deliveries, func(ctx context.Context) bool { return ctx.Err() == nil })
+		return n == len(slices.DeleteFunc(slices.Clone(f.deliveries), func(ctx context.Context) bool { return ctx.Err() != nil }))
 	})
-	s.stop()
 }
 
 // assertDepths checks where the messages are, once the consumer has stopped.

@@ -101,6 +101,7 @@ func TestASlowMessageHoldsBackNoAck(t *testing.T) {
 	})
 	f.send(numbered(203)...)
 	f.await(recoverer.Handled, 202)
+	f.awaitUnsettled(1)
 	s.stop()
 	assert.Equal(t, "0", string(f.Take(f.queue, 1)[0].Body))
 }

@@ -28,7 +28,9 @@ func StartProcess(env []string, logFile string, command ...string) (*Process, er
 	// Not the file itself: through a pipe, Wait lasts until the last of the group is gone.
 	shell.Stdout = struct{ io.Writer }{log}
 	shell.Stderr = shell.Stdout
-	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	// A session, and not just a group: Linux shares the cores between sessions, and
+	// Erlang yields so readily that beside busy tests it would take minutes to boot.
+	shell.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 
 	p := &Process{exited: make(chan struct{})}
 	if p.leash, err = shell.StdinPipe(); err == nil {

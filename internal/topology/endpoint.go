@@ -70,9 +70,10 @@ func Waiting(work, exchange string, delay time.Duration) Endpoint {
 }
 
 // Suspects returns the queue of a work queue's messages that may have crashed the process.
-func Suspects(work, exchange string, quorum bool) Endpoint {
+// It is always a quorum queue, because a classic one marks all its messages as redelivered when the broker restarts.
+func Suspects(work, exchange string) Endpoint {
 	queue := work + ".suspects"
-	return Parking(broker.Target{Exchange: exchange, RoutingKey: queue}, queue, quorum)
+	return Parking(broker.Target{Exchange: exchange, RoutingKey: queue}, queue, true)
 }
 
 // spell writes d in the largest unit that divides it.

@@ -9,8 +9,8 @@
 // AMQP cannot peek. Each operation takes delivery of every message that the queue held when it
 // began, and hands back, in order, those that it does not remove. So an operation always ends,
 // and loses nothing if its process dies. But a quorum queue counts each look as a delivery,
-// and by default RabbitMQ 4 drops a message at the 21st. The queues that Spillway declares are
-// safe from that; raise the delivery limit of any other before you look at it.
+// and by default RabbitMQ 4 drops a message at the 21st. The parking queues that Spillway declares
+// are safe from that; raise the delivery limit of any other before you look at it.
 package errorqueue
 
 import (

@@ -83,7 +83,7 @@ func (c *console) progress(done, total int) {
 	case done == 1:
 		c.progressAt = time.Now()
 	case time.Since(c.progressAt) >= progressInterval:
-		fmt.Fprintf(c.stderr, "\r%s: %d of %d (%d%%)\x1b[K", c.activity, done, total, 100*done/total)
+		fmt.Fprintf(c.stderr, "\r%s: at message %d of %d (%d%%)\x1b[K", c.activity, done, total, 100*done/total)
 		c.progressAt, c.progressShown = time.Now(), true
 	}
 }

@@ -95,13 +95,20 @@ func groupTable(groups []errorqueue.Group, width int) string {
 	for _, group := range groups {
 		originWidth = max(originWidth, utf8.RuneCountInString(originName(group.Origin)))
 	}
+	first, last := "FIRST FAILED (UTC)", "LAST FAILED (UTC)"
+	when, timeWidth := func(t time.Time) string { return cmp.Or(formatTime(t, time.DateTime), unknown) }, len(time.DateTime)
+	if tooNarrow := width > 0 && width < len(margin)+originWidth+2*(2+timeWidth); tooNarrow {
+		first, last = "OLDEST", "NEWEST"
+		when, timeWidth = age, len(first)
+	}
+
 	var table strings.Builder
 	row := func(count any, origin, first, last string) {
-		fmt.Fprintf(&table, "%6v  %-*s  %-19s  %s\n", count, originWidth, origin, cmp.Or(first, unknown), cmp.Or(last, unknown))
+		fmt.Fprintf(&table, "%6v  %-*s  %-*s  %s\n", count, originWidth, origin, timeWidth, first, last)
 	}
-	row("COUNT", "ORIGIN", "FIRST FAILED (UTC)", "LAST FAILED (UTC)")
+	row("COUNT", "ORIGIN", first, last)
 	for _, group := range groups {
-		row(group.Count, originName(group.Origin), formatTime(group.FirstFailedAt, time.DateTime), formatTime(group.LastFailedAt, time.DateTime))
+		row(group.Count, originName(group.Origin), when(group.FirstFailedAt), when(group.LastFailedAt))
 		table.WriteString(indent(wrap(errorText(group.Error), width-len(margin)), margin) + "\n")
 	}
 	return strings.TrimSuffix(table.String(), "\n")

@@ -111,7 +111,7 @@ func (t *listTable) push(row listRow) {
 }
 
 func (t *listTable) flush() error {
-	const leastOfError = 16
+	const leastOfError = 8
 	var lines []byte
 	for _, row := range t.page {
 		start := fmt.Sprintf("%-12s  %4s  %-*s  ", row.id, row.age, t.originWidth, row.origin)

@@ -49,7 +49,7 @@ func TestListPrintsOneJSONObjectToALine(t *testing.T) {
 func TestOutputFitsTheTerminal(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, nil)
-	o.width = 60
+	o.width = 44
 	o.park(failed("orders", strings.Repeat("żółć ", 40), amqp.Delivery{}))
 
 	for _, command := range []string{"list", "stats"} {

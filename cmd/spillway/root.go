@@ -43,8 +43,8 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `See what is in a RabbitMQ error queue and why, and replay it.
 
 Looking removes nothing, but a quorum queue counts each look as a delivery, and
-by default RabbitMQ 4 drops a message at the 21st. The queues that Spillway
-declares are safe. Raise the delivery limit of any other before you look.
+by default RabbitMQ 4 drops a message at the 21st. The parking queues that
+Spillway declares are safe. Raise the delivery limit of any other first.
 
 Exit codes: 0 done, 1 failed, 2 wrong command line, 3 some messages could not
 be replayed, 4 an ID was not found, 130 interrupted.`,

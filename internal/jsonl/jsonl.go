@@ -63,17 +63,19 @@ func (r *Reader) Next() (line []byte, err error) {
 
 // A bufio.Scanner would search a long line again after every read.
 func (r *Reader) readLine() ([]byte, error) {
-	var line []byte
+	var parts [][]byte
+	var size int
 	for more := true; more; {
 		part, isPrefix, err := r.lines.ReadLine()
-		if err != nil && (len(line) == 0 || !errors.Is(err, io.EOF)) {
+		if err != nil && (size == 0 || !errors.Is(err, io.EOF)) {
 			return nil, err
 		}
-		if len(line)+len(part) > r.limit {
+		if size += len(part); size > r.limit {
 			return nil, fmt.Errorf("longer than the limit of %d bytes", r.limit)
 		}
-		line, more = append(line, part...), isPrefix
+		parts, more = append(parts, bytes.Clone(part)), isPrefix
 	}
+	line := bytes.Join(parts, nil)
 	// encoding/json would replace such bytes without a word.
 	if !utf8.Valid(line) {
 		return nil, errors.New("not valid UTF-8: save the file as UTF-8")

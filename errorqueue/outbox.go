@@ -19,7 +19,7 @@ var errHeadersTooLarge = errors.New("the headers are too large to be published a
 // copyWhole is wire.Copy, but refuses where that would drop headers: here the original is safe where it is.
 func (q *Queue) copyWhole(d amqp.Delivery, edit func(amqp.Table)) (amqp.Publishing, error) {
 	copied, whole := wire.Copy(d, q.writing.FrameSize(), edit)
-	if !whole || len(copied.Headers) > maxEntries {
+	if !whole {
 		return amqp.Publishing{}, errHeadersTooLarge
 	}
 	return copied, nil

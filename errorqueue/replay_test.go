@@ -34,7 +34,7 @@ func TestAReplayedMessageIsTheOriginalWithAFreshBudget(t *testing.T) {
 	assert.Equal(t, amqp.Table{
 		"traceparent": "00-ab-cd-01", "n": int16(7),
 		"x-original-exchange": "events", "x-original-rk": "order.placed", "x-original-routingKey": "order.placed",
-		"spillway-format": int64(1), "spillway-cc": []any{bystander}, "spillway-expiration": "1", "spillway-user-id": "another",
+		"spillway-format": "1", "spillway-cc": []any{bystander}, "spillway-expiration": "1", "spillway-user-id": "another",
 	}, got.Headers)
 	assert.Equal(t, []string{"body", "c-1", "", ""}, []string{string(got.Body), got.CorrelationId, got.Expiration, got.UserId})
 	assert.Zero(t, s.Depth(bystander))
@@ -79,7 +79,7 @@ func TestAMessageWithNoRecordedOriginNeedsADestination(t *testing.T) {
 
 	s.replay(all, errorqueue.ReplayOptions{To: s.work})
 	assert.Equal(t, amqp.Table{
-		"x-original-exchange": "", "x-original-rk": s.work, "x-original-routingKey": s.work, "spillway-format": int64(1),
+		"x-original-exchange": "", "x-original-rk": s.work, "x-original-routingKey": s.work, "spillway-format": "1",
 	}, s.Take(s.work, 1)[0].Headers)
 }
 

@@ -105,7 +105,7 @@ func (e *fragileError) Error() string { return e.text }
 func TestEveryWayToBlowUpIsAFailureWithAStack(t *testing.T) {
 	for name, handler := range map[string]func(*message.Message) error{
 		"panic":     func(*message.Message) error { panic("boom") },
-		"nil panic": func(*message.Message) error { panic(nil) }, //nolint:govet // On purpose.
+		"nil panic": func(*message.Message) error { panic(nil) },
 		"Goexit":    func(*message.Message) error { runtime.Goexit(); return nil },
 		"nil error": func(*message.Message) error { return (*fragileError)(nil) },
 	} {

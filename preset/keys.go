@@ -67,7 +67,10 @@ func keysOf(s *Settings) []key {
 	)
 }
 
-func word[T ~string](value string) (T, error) { return T(strings.ToLower(value)), nil }
+func word[T ~string](value string) (T, error) {
+	value, err := verbatim(value)
+	return T(strings.ToLower(value)), err
+}
 
 func verbatim(value string) (string, error) {
 	if strings.ContainsRune(value, '\uFFFD') {

@@ -161,7 +161,7 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"spillway.topology.error.queue: @queue@":                       "placeholders are not resolved",
 		"spillway.prefetch: 1\nspring.config.activate.on-profile: dev": "line 1: spillway.prefetch: profiles are not supported, and this depends on the one in line 2",
 		"---\n---\nspring: {profiles: dev}\nspillway.prefetch: 1":      "line 4: spillway.prefetch: profiles are not supported",
-		"spillway:\n\tprefetch: 1":                                     "line 2",
+		"spillway:\n\tprefetch: 1":                                     "line 2: found a tab",
 		"spillway.prefetch=1":                                          "line 1: expected YAML keys and values",
 		"password: *s3cret":                                            "unknown anchor",
 		"spillway: &loop {<<: *loop}":                                  "aliases refer to themselves",

@@ -101,7 +101,7 @@ func (d *delivery) park(ctx context.Context, to topology.Endpoint, outcome recov
 	if err := d.preset.send(ctx, to, copied); err != nil {
 		return recoverer.Verdict{}, err
 	}
-	verdict := recoverer.Verdict{Outcome: outcome, Destination: cmp.Or(to.Queue, to.Target.String())}
+	verdict := recoverer.Verdict{Outcome: outcome, Destination: cmp.Or(to.Queue, to.String())}
 	if !whole {
 		verdict.FellBack = fmt.Errorf("the copy lacks headers that did not fit in a frame: %s", copied.Headers[header.Dropped])
 	}

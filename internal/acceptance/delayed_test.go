@@ -65,7 +65,7 @@ func withoutWatermills(metadata message.Metadata) message.Metadata {
 }
 
 func TestHealthyMessagesDoNotWaitForFailingOnes(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 		f.settings.Retry.MaxAttempts, f.settings.DelayedRetry, f.settings.Prefetch = 1, []time.Duration{time.Hour}, 50
 		wait := f.waitQueue("1h")
 		s := f.start(func(msg *message.Message) error {

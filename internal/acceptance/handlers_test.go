@@ -177,7 +177,7 @@ func TestAFailingPublishOfReturnedMessagesIsPacedAndLosesNothing(t *testing.T) {
 func TestAPublishInsideTheHandlerIsRetriedAndEndsParked(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		out := newOutbox(errDown)
-		f.start(func(msg *message.Message) error { return out.Publish("out", message.NewMessage("receipt", nil)) })
+		f.start(func(*message.Message) error { return out.Publish("out", message.NewMessage("receipt", nil)) })
 		f.send(order("one"))
 		f.Take(f.errorQueue, 1)
 		assert.Len(t, out.published, 3)

@@ -103,7 +103,7 @@ func TestEachSettingSendsAFailureWhereItSays(t *testing.T) {
 }
 
 func TestParkingRestoresWhatWasDeleted(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 		f.settings.Retry.MaxAttempts, f.settings.Concurrency = 1, 16
 		s := f.start(fail)
 		exchange := f.settings.Topology.Error.Exchange
@@ -172,7 +172,7 @@ func TestForgedHeadersChangeNeitherDestinationNorOrigin(t *testing.T) {
 		f.settings.DelayedRetry = []time.Duration{0}
 		f.start(fail)
 		f.send(order("forged", table{
-			"spillway-format": int64(1), "spillway-queue": victim, "spillway-cc": []any{victim}, "spillway-user-id": "admin",
+			"spillway-format": "1", "spillway-queue": victim, "spillway-cc": []any{victim}, "spillway-user-id": "admin",
 			"x-original-exchange": "", "x-original-routingKey": victim, "x-death": []any{table{"queue": victim}},
 		}))
 
@@ -212,7 +212,7 @@ func TestRequeuesNeverUseUpAQuorumQueuesDeliveryLimit(t *testing.T) {
 		"low limit":     {"x-queue-type": "quorum", "x-delivery-limit": int32(3)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEachSubscriber(t, func(t *testing.T, f *fixture) {
+			onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 				f.DeclareQueue(f.queue, arguments)
 				f.settings.Retry.Enabled, f.settings.RequeuePause = false, time.Millisecond
 				f.start(func(*message.Message) error {

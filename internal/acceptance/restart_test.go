@@ -108,6 +108,32 @@ func TestTwentyRestartsUnderLoadLoseAndParkNothing(t *testing.T) {
 	})
 }
 
+func TestABurstOfAcksAtShutdownIsNotForgotten(t *testing.T) {
+	onEachQueueType(t, onlySpillways, func(t *testing.T, f *fixture) {
+		const burst = 1000
+		f.settings.Concurrency = burst
+		var entered sync.WaitGroup
+		entered.Add(burst)
+		release := make(chan struct{})
+		s := f.start(func(*message.Message) error {
+			entered.Done()
+			<-release
+			return nil
+		})
+		f.send(numbered(burst)...)
+		entered.Wait()
+		close(release)
+		s.stop()
+
+		// Whatever came back would be ahead of this.
+		f.settings.Concurrency = 1
+		f.await(recoverer.Handled, burst)
+		f.start(succeed)
+		f.send(order("last"))
+		assert.Equal(t, "last", f.await(recoverer.Handled, 1)[0].Message.UUID)
+	})
+}
+
 func TestAShutdownInMidBackoffIsPromptAndCostsNoAttempt(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		f.settings.Retry.MaxAttempts, f.settings.Retry.InitialInterval, f.settings.Retry.MaxInterval = 2, time.Hour, time.Hour
@@ -124,7 +150,7 @@ func TestAShutdownInMidBackoffIsPromptAndCostsNoAttempt(t *testing.T) {
 }
 
 func TestCloseEndsABackoffAfterAnOuterTimeoutHasPassed(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 		f.settings.Retry.InitialInterval, f.settings.Retry.MaxInterval = time.Hour, time.Hour
 		f.outside = append(f.outside, stock.Timeout(100*time.Millisecond))
 		s := f.start(func(msg *message.Message) error { <-msg.Context().Done(); return errDown })

@@ -64,6 +64,12 @@ func (a *acks) flush() {
 	a.send()
 }
 
+func (a *acks) unsettled() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.open)
+}
+
 func (a *acks) untrack(tag uint64) {
 	i, _ := slices.BinarySearch(a.open, tag)
 	a.open = slices.Delete(a.open, i, i+1)

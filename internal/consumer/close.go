@@ -7,13 +7,13 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// emptyAfter is how long the client's buffer of prefetched deliveries has to be silent to count as empty.
-const emptyAfter = 10 * time.Millisecond
+// emptyAfter is how long the broker has to send nothing for the queue to count as empty.
+const emptyAfter = 100 * time.Millisecond
 
 // close sends the last acks, and gives everything else back to the queue.
 //
 // Closing the channel returns its messages in order. Cancelling the consumer
-// first, or nacking, does not on a quorum queue, so each needs a reason.
+// first, or nacking, may not on a quorum queue, so each needs a reason.
 func (n *session) close() {
 	n.fail(errStopping)
 	_ = n.link.Bounded(func() error {
@@ -21,7 +21,9 @@ func (n *session) close() {
 		worn := slices.DeleteFunc(n.leftovers(), func(d amqp.Delivery) bool { return !n.NearLimit(d) })
 		// From this version on, a nack does not count toward the delivery limit.
 		nackIsFree := n.link.AtLeast(4, 3)
-		if (len(worn) > 0 || nackIsFree) && n.channel.Cancel(n.tag, false) == nil {
+		// A channel forgets a burst of acks that a quorum queue has not taken yet. A cancel waits for them.
+		mayBurst := n.Concurrency > 1
+		if (len(worn) > 0 || nackIsFree || mayBurst) && n.channel.Cancel(n.tag, false) == nil {
 			n.renew(worn)
 			if nackIsFree {
 				_ = n.channel.Nack(0, true, true)
@@ -32,11 +34,12 @@ func (n *session) close() {
 }
 
 // leftovers returns the deliveries that were prefetched or interrupted.
+// Once they fill the prefetch again, the queue has taken every ack.
 func (n *session) leftovers() []amqp.Delivery {
 	n.mu.Lock()
 	leftovers := slices.Clone(n.unhandled)
 	n.mu.Unlock()
-	for {
+	for n.acks.unsettled() < n.Prefetch {
 		select {
 		case delivery, ok := <-n.deliveries:
 			if !ok {
@@ -48,6 +51,7 @@ func (n *session) leftovers() []amqp.Delivery {
 			return leftovers
 		}
 	}
+	return leftovers
 }
 
 // renew replaces with fresh copies the messages that restarts have brought near a quorum queue's delivery limit.

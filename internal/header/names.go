@@ -51,8 +51,9 @@ const (
 	DeliveryCount   = "x-delivery-count"
 )
 
-// FormatVersion is the version of this set of headers.
-const FormatVersion = 1
+// FormatVersion is the version of this set of headers. It is text because Watermill's default
+// marshaler refuses any other type, and a replayed message may go to a consumer without Spillway.
+const FormatVersion = "1"
 
 // IsBookkeeping reports whether Spillway writes the named header.
 func IsBookkeeping(name string) bool {

@@ -24,6 +24,10 @@ const (
 	Quorum  = "quorum"
 )
 
+// outOfReach is the delivery limit of a queue that people look into, since each look counts as a delivery.
+// -1 means no limit to RabbitMQ 4, but 3 takes it literally.
+const outOfReach = int64(math.MaxInt32)
+
 // Endpoint is a durable queue and the way to it, through a durable direct exchange or the default one.
 type Endpoint struct {
 	broker.Target
@@ -37,8 +41,7 @@ func Parking(to broker.Target, queue string, quorum bool) Endpoint {
 	// The type is always named, because a virtual host can change the default.
 	arguments := amqp.Table{QueueType: Classic}
 	if quorum {
-		// Looking at a message counts as a delivery. -1 means no limit to RabbitMQ 4, but 3 takes it literally.
-		arguments = amqp.Table{QueueType: Quorum, DeliveryLimit: int64(math.MaxInt32)}
+		arguments = amqp.Table{QueueType: Quorum, DeliveryLimit: outOfReach}
 	}
 	return Endpoint{Target: to, Queue: queue, Arguments: arguments}
 }
@@ -61,6 +64,7 @@ func Waiting(work, exchange string, delay time.Duration) Endpoint {
 		"x-message-ttl":      delay.Milliseconds(),
 		DeadLetterExchange:   exchange,
 		DeadLetterRoutingKey: work,
+		DeliveryLimit:        outOfReach,
 		// Only this combination keeps a message whose work queue is missing or full when its time is up.
 		QueueType:                Quorum,
 		"x-dead-letter-strategy": "at-least-once",

@@ -21,7 +21,7 @@ func Copy(d amqp.Delivery, frameSize int, edit func(amqp.Table)) (copied amqp.Pu
 	headers[header.OriginalExchange] = exchange
 	headers[header.OriginalRK] = key
 	headers[header.OriginalRoutingKey] = key
-	headers[header.Format] = int64(header.FormatVersion)
+	headers[header.Format] = header.FormatVersion
 
 	// RabbitMQ 3 takes a carried x-death for a cycle, and drops the message.
 	maps.DeleteFunc(headers, func(name string, _ any) bool { return header.IsBrokers(name) })

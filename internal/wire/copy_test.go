@@ -3,6 +3,7 @@ package wire_test
 import (
 	"maps"
 	"math"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -32,7 +33,7 @@ func TestACopyTakesItsFirstRouteFromXDeathAndThenDropsIt(t *testing.T) {
 	assert.True(t, whole)
 	assert.Equal(t, amqp.Table{
 		"x-original-exchange": "shop", "x-original-rk": "a", "x-original-routingKey": "a",
-		"spillway-format": int64(1), "spillway-bcc": []any{"spy"},
+		"spillway-format": "1", "spillway-bcc": []any{"spy"},
 	}, copied.Headers)
 }
 
@@ -52,6 +53,17 @@ func TestFrameSizeIsNeverUnderWhatTheClientWrites(t *testing.T) {
 			assert.Equal(t, len("k")+1+size, grown, "%T", value)
 		}
 	}
+}
+
+func TestACopyHasNoMoreHeadersThanTheClientCanRead(t *testing.T) {
+	crowded := amqp.Table{}
+	for i := range 8192 {
+		crowded[strconv.Itoa(i)] = nil
+	}
+	copied, whole := wire.Copy(amqp.Delivery{Headers: crowded}, frame, nil)
+	assert.False(t, whole)
+	assert.InDelta(t, 8192-20, len(copied.Headers), 10)
+	assert.Contains(t, copied.Headers, "x-original-exchange")
 }
 
 func TestTextOfValuesThatJSONCannotHold(t *testing.T) {

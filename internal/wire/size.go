@@ -18,6 +18,8 @@ const (
 	spare = 4 << 10
 	// shortText is what remains of an error's text when room is short.
 	shortText = 256
+	// maxHeaders is what the Go client can read, less room for the broker's own.
+	maxHeaders = 8192 - 16
 	// maxHeaderName is the longest name that AMQP can encode.
 	maxHeaderName = 255
 )
@@ -92,13 +94,13 @@ func fit(p amqp.Publishing, frameSize int) (whole bool) {
 			}
 		}
 	}
-	if len(dropped) == 0 && FrameSize(p) <= limit {
+	if len(dropped) == 0 && FrameSize(p) <= limit && len(p.Headers) <= maxHeaders {
 		return true
 	}
 
 	excess := FrameSize(p) + fieldSize(header.Dropped, "") + shortText - limit
 	for _, name := range inDropOrder(p.Headers) {
-		if excess <= 0 {
+		if excess <= 0 && len(p.Headers) < maxHeaders {
 			break
 		}
 		excess -= fieldSize(name, p.Headers[name])

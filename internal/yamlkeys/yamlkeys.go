@@ -23,6 +23,7 @@ var (
 	mavenPlaceholder = regexp.MustCompile(`@([\w.-]+)@`)
 	// The parser takes a password that starts with * for an alias, and quotes it.
 	quotedAnchor = regexp.MustCompile(`anchor '.*'`)
+	plainer      = strings.NewReplacer("found character that cannot start any token", "found a tab in the indentation, or text that starts with ` @ or % and has no quotes")
 	caseMarks    = strings.NewReplacer("-", "", "_", "")
 )
 
@@ -52,7 +53,7 @@ func Read(file []byte, enter func(path string) bool) ([][]Entry, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, errors.New(quotedAnchor.ReplaceAllString(err.Error(), "anchor"))
+			return nil, errors.New(plainer.Replace(quotedAnchor.ReplaceAllString(err.Error(), "anchor")))
 		}
 		root := Resolve(document.Content[0])
 		if root.Kind != yaml.MappingNode && !IsNull(root) {

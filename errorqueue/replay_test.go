@@ -30,7 +30,7 @@ func TestAReplayedMessageIsTheOriginalWithAFreshBudget(t *testing.T) {
 	s.replay(all, errorqueue.ReplayOptions{})
 
 	got := s.Take(s.work, 1)[0]
-	assert.True(t, wire.IsReturning(got))
+	assert.True(t, wire.IsReturning(got.Headers))
 	assert.Equal(t, amqp.Table{
 		"traceparent": "00-ab-cd-01", "n": int16(7),
 		"x-original-exchange": "events", "x-original-rk": "order.placed", "x-original-routingKey": "order.placed",

@@ -28,13 +28,16 @@ func ManualAck(h message.HandlerFunc) message.HandlerFunc {
 
 		produced, err := callWith(h, twin, msg)
 		if err == nil {
-			if !flow.Closed(twin.Acked()) && !flow.Closed(twin.Nacked()) {
+			if !settled(twin) {
 				state.Yield()
 			}
 			select {
 			case <-twin.Acked():
 			case <-twin.Nacked():
 			case <-ctx.Done():
+			}
+			// An ack ends the context too.
+			if !settled(twin) {
 				err = fmt.Errorf("the handler gave no verdict: %w", ctx.Err())
 			}
 		}
@@ -47,6 +50,8 @@ func ManualAck(h message.HandlerFunc) message.HandlerFunc {
 		return produced, err
 	}
 }
+
+func settled(msg *message.Message) bool { return flow.Closed(msg.Acked()) || flow.Closed(msg.Nacked()) }
 
 // Reject is the third verdict under ManualAck: the message goes to the poison recoverer, with err as the reason.
 // It reports false, and does nothing, if msg has been settled or is not under ManualAck.

@@ -20,7 +20,7 @@ type Observer func(Event)
 type Event struct {
 	Outcome recoverer.Outcome
 
-	// Message is as it was delivered. Do not change or settle it.
+	// Message is a copy of the message as it was delivered.
 	Message *message.Message
 	// Handler is the name of the router's handler.
 	Handler string
@@ -49,22 +49,30 @@ func newReporter(observer Observer, logger watermill.LoggerAdapter) reporter {
 }
 
 func (r reporter) report(msg *message.Message, event Event) {
-	event.Message = msg
-	event.Handler = message.HandlerNameFromCtx(msg.Context())
-	r.log(event)
-	if r.observer == nil {
+	// The router traces a first-time success itself.
+	notable := event.Err != nil || event.Attempts != 1
+	if !notable && r.observer == nil {
 		return
 	}
+	event.Message = msg
+	event.Handler = message.HandlerNameFromCtx(msg.Context())
+	if notable {
+		r.log(event)
+	}
+	if r.observer != nil {
+		r.tell(event)
+	}
+}
+
+func (r reporter) tell(event Event) {
+	// Settling the real message would come before the outcome's ack or requeue.
+	event.Message = clone(event.Message.Context(), event.Message)
 	if err := guard.Call(func() error { r.observer(event); return nil }); err != nil {
 		r.logger.Error("Observer panicked", guard.Loggable(err), event.fields())
 	}
 }
 
 func (r reporter) log(event Event) {
-	// The router traces a first-time success itself.
-	if event.Err == nil && event.Attempts == 1 {
-		return
-	}
 	line, fields := "Message "+string(event.Outcome), event.fields()
 	switch event.Outcome {
 	case recoverer.Republished, recoverer.Rejected, recoverer.Discarded, recoverer.Requeued:

@@ -14,7 +14,11 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
-const defaultRequeuePause = time.Second
+const (
+	defaultRequeuePause = time.Second
+	// cancelledPause is short, because a real shutdown has to sit it out.
+	cancelledPause = 100 * time.Millisecond
+)
 
 // Recover hands a message whose handler failed or panicked to a recoverer, and reports every delivery's outcome.
 // If the recoverer fails, the message is requeued after a pause.
@@ -50,9 +54,20 @@ func (r Recover) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) (produced []*message.Message, err error) {
 		state := flow.Of(msg)
 		ctx := msg.Context()
-		delivered := clone(ctx, msg)
-		if ctx.Err() != nil || state.ShuttingDown(ctx) {
+		delivered := msg
+		if !state.Untouched {
+			delivered = clone(ctx, msg)
+		}
+		switch {
+		case state.Stopping != nil && (ctx.Err() != nil || state.ShuttingDown(ctx)):
 			return nil, s.turnAway(delivered, state)
+		case flow.Cancelled(ctx):
+			// A Pub/Sub that carries its publisher's context brings the message straight back with the same one.
+			defer func() {
+				if err != nil {
+					time.Sleep(cancelledPause)
+				}
+			}()
 		}
 
 		var ack, returning bool
@@ -128,8 +143,9 @@ func (s settler) decide(msg *message.Message, state *flow.State, err error, live
 	default:
 		failure := describe(msg, state, err)
 		verdict, recoverErr := s.recover(ctx, failure)
-		event.Kind = failure.Kind
-		event.Outcome = cmp.Or(verdict.Outcome, recoverer.Requeued)
+		if event.Outcome = cmp.Or(verdict.Outcome, recoverer.Requeued); event.Outcome != recoverer.Delayed {
+			event.Kind = failure.Kind
+		}
 		event.Destination = verdict.Destination
 		event.RecoverErr = cmp.Or(recoverErr, verdict.FellBack)
 		if recoverErr != nil && flow.Cancelled(ctx) {
@@ -154,7 +170,7 @@ func (s settler) recover(ctx context.Context, failure recoverer.Failure) (recove
 func describe(msg *message.Message, state *flow.State, err error) recoverer.Failure {
 	now := time.Now()
 	return recoverer.Failure{
-		Message:       msg,
+		Message:       clone(msg.Context(), msg),
 		Handler:       message.HandlerNameFromCtx(msg.Context()),
 		Topic:         message.SubscribeTopicFromCtx(msg.Context()),
 		Err:           err,

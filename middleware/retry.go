@@ -42,7 +42,7 @@ type Retry struct {
 	AttemptTimeout time.Duration
 
 	// MaxRetryAfter is the longest wait that RetryAfter may ask for. An error that asks for more ends
-	// the attempts, and is left to the recoverer; if it is negative, every RetryAfter is. Default 5m.
+	// the attempts, and is left to the recoverer. Default 5m.
 	MaxRetryAfter time.Duration
 
 	// Observer and Logger, both optional, are told of each retry.
@@ -82,7 +82,7 @@ func (r Retry) Middleware(h message.HandlerFunc) message.HandlerFunc {
 			mark := markOf(err)
 			// A message that has yielded no longer holds a place among the running handlers.
 			if attempt == maxAttempts || !mark.retryable() || flow.Closed(msg.Acked()) || state.Yielded ||
-				mark.wish == retryLater && mark.after > maxRetryAfter {
+				mark.wish == retryLater && (state.WaitsInBroker || mark.after > maxRetryAfter) {
 				return nil, err
 			}
 			wait := max(waits.After(attempt), mark.after)
@@ -100,8 +100,8 @@ func (r Retry) validate() error {
 	switch {
 	case r.MaxAttempts < 0:
 		return errors.New("MaxAttempts must not be negative")
-	case r.InitialInterval < 0 || r.MaxInterval < 0 || r.AttemptTimeout < 0:
-		return errors.New("InitialInterval, MaxInterval and AttemptTimeout must not be negative")
+	case r.InitialInterval < 0 || r.MaxInterval < 0 || r.AttemptTimeout < 0 || r.MaxRetryAfter < 0:
+		return errors.New("InitialInterval, MaxInterval, AttemptTimeout and MaxRetryAfter must not be negative")
 	case !(r.Multiplier == 0 || r.Multiplier >= 1):
 		return errors.New("the Multiplier must be at least 1")
 	case !(r.Jitter >= 0 && r.Jitter <= 1):

@@ -27,7 +27,7 @@ func (m stockMarshaler) Unmarshal(raw amqp091.Delivery) (*message.Message, error
 	if raw.Acknowledger == nil && raw.Headers == nil && raw.Body == nil {
 		return nil, errors.New("the consumer was cancelled, or its channel closed")
 	}
-	d := m.source.newDelivery(raw)
+	d := m.source.newDelivery(&raw)
 	d.state.Stopping = d.channel.ended
 	msg, err := d.decode()
 	if err == nil {
@@ -36,7 +36,7 @@ func (m stockMarshaler) Unmarshal(raw amqp091.Delivery) (*message.Message, error
 	return msg, err
 }
 
-func (s *source) newDelivery(raw amqp091.Delivery) *delivery {
+func (s *source) newDelivery(raw *amqp091.Delivery) *delivery {
 	return &delivery{preset: s.preset, source: s, raw: raw, channel: s.preset.stateOf(raw.Acknowledger)}
 }
 
@@ -58,7 +58,7 @@ func (d *delivery) decode() (*message.Message, error) {
 func keepTypes(value any) any { return value }
 func asText(value any) any    { return wire.Text(value) }
 
-func hasTypedHeaders(raw amqp091.Delivery) bool {
+func hasTypedHeaders(raw *amqp091.Delivery) bool {
 	for _, value := range raw.Headers {
 		if _, isText := value.(string); !isText {
 			return true
@@ -68,11 +68,11 @@ func hasTypedHeaders(raw amqp091.Delivery) bool {
 }
 
 // unmarshal shows the marshaler a copy of the delivery, without the marks that a retry has left on it.
-func unmarshal(marshaler amqp.Marshaler, raw amqp091.Delivery, convert func(any) any) (msg *message.Message, err error) {
-	view := wire.Restore(raw)
+func unmarshal(marshaler amqp.Marshaler, raw *amqp091.Delivery, convert func(any) any) (msg *message.Message, err error) {
+	view := wire.Restore(*raw)
 	view.Body = bytes.Clone(raw.Body)
 	view.Headers = make(amqp091.Table, len(raw.Headers))
-	returning := wire.IsReturning(raw)
+	returning := wire.IsReturning(raw.Headers)
 	for name, value := range raw.Headers {
 		// Passed on as text, CC or BCC would close the publisher's channel.
 		if name != "CC" && name != "BCC" && (!returning || !isBookkeeping(name)) {
@@ -92,7 +92,7 @@ func unmarshal(marshaler amqp.Marshaler, raw amqp091.Delivery, convert func(any)
 func isBookkeeping(name string) bool { return header.IsBookkeeping(name) || header.IsBrokers(name) }
 
 // withoutBookkeeping keeps a delivery's counts and failures out of a message that a handler has built from it.
-func withoutBookkeeping(produced *message.Message, raw amqp091.Delivery) {
+func withoutBookkeeping(produced *message.Message, raw *amqp091.Delivery) {
 	maps.DeleteFunc(produced.Metadata, func(name, value string) bool {
 		delivered, ok := raw.Headers[name]
 		return ok && isBookkeeping(name) && wire.Text(delivered) == value

@@ -28,7 +28,7 @@ func DeliveryFromCtx(ctx context.Context) (amqp091.Delivery, bool) {
 	if d == nil || d.source == nil {
 		return amqp091.Delivery{}, false
 	}
-	view := wire.Restore(d.raw)
+	view := wire.Restore(*d.raw)
 	view.Acknowledger, view.Body, view.Headers = nil, nil, maps.Clone(view.Headers)
 	return view, true
 }
@@ -36,7 +36,7 @@ func DeliveryFromCtx(ctx context.Context) (amqp091.Delivery, bool) {
 // delivery is what the preset knows about a message.
 type delivery struct {
 	preset *Preset
-	raw    amqp091.Delivery
+	raw    *amqp091.Delivery
 	// fault is why the handler must not see the message.
 	fault error
 
@@ -97,8 +97,9 @@ func (p *Preset) claim(msg *message.Message) *delivery {
 		d.attach(ctx, msg)
 	}
 	d.claimed, d.handler = true, handler
+	d.state.Untouched = true
 
-	if wire.IsReturning(d.raw) {
+	if wire.IsReturning(d.raw.Headers) {
 		d.state.Attempts = header.Count(d.raw.Headers[header.Attempts])
 		d.state.FirstFailedAt = header.Time(d.raw.Headers[header.FirstFailedAt])
 	}
@@ -111,7 +112,7 @@ func (p *Preset) foreignDelivery(msg *message.Message, topic string) *delivery {
 	published, _ := amqp.DefaultMarshaler{}.Marshal(msg) // it cannot fail
 	return &delivery{
 		preset: p,
-		raw:    amqp091.Delivery{RoutingKey: topic, Headers: published.Headers, Body: published.Body},
+		raw:    &amqp091.Delivery{RoutingKey: topic, Headers: published.Headers, Body: published.Body},
 		route:  routeWithoutQueue(p.settings.Topology, topic),
 	}
 }

@@ -3,13 +3,9 @@ package preset
 import (
 	"cmp"
 	"context"
-	"errors"
-	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/flow"
 )
 
@@ -28,6 +24,7 @@ func (p *Preset) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	}
 
 	return func(msg *message.Message) ([]*message.Message, error) {
+		growStack(0)
 		d := p.claim(msg)
 		if d.channel != nil {
 			d.channel.markGuarded()
@@ -39,63 +36,9 @@ func (p *Preset) Middleware(h message.HandlerFunc) message.HandlerFunc {
 			d.fillIn(msg)
 		}
 		if d.own != nil {
-			defer d.own.Hold()()
+			d.own.Hold()
+			defer d.own.Release()
 		}
 		return cmp.Or(byHandler[d.handler], fallback).run(msg, d)
-	}
-}
-
-// pipeline is one handler under one policy.
-type pipeline struct {
-	handle  message.HandlerFunc
-	pause   time.Duration
-	outputs outputWatch
-}
-
-func (p *Preset) newPipeline(policy *policy, h message.HandlerFunc) *pipeline {
-	return &pipeline{handle: policy.wrap(h, p.settings.Concurrency), pause: policy.RequeuePause}
-}
-
-func (l *pipeline) run(msg *message.Message, d *delivery) ([]*message.Message, error) {
-	d.pause = l.pause
-	ctx := msg.Context()
-	if resumeAt := l.outputs.resumeAt(l.pause); !resumeAt.IsZero() {
-		// The router's nacks count toward the delivery limit too.
-		if d.state.Wait(ctx, time.Until(resumeAt)) && d.route.renewOnRequeue(d.raw) && d.renew(ctx) {
-			return nil, nil
-		}
-	}
-
-	produced, err := l.handle(msg)
-	if err != nil {
-		if !d.state.ShuttingDown(ctx) && d.route.renewOnRequeue(d.raw) && d.renew(ctx) {
-			return nil, nil
-		}
-		return nil, err
-	}
-	for _, out := range produced {
-		withoutBookkeeping(out, d.raw)
-	}
-	if len(produced) > 0 {
-		l.outputs.add(msg)
-	}
-	return produced, nil
-}
-
-// renew requeues a delivery as a fresh copy, and reports whether the original can be acked.
-// Near the delivery limit it keeps trying, because a plain requeue could make the broker drop the message.
-func (d *delivery) renew(ctx context.Context) bool {
-	live, release := flow.WithoutDeadline(ctx)
-	defer release()
-	for {
-		err := d.preset.toTail(live, d.route, d.raw)
-		if err == nil {
-			return true
-		}
-		if !d.route.nearLimit(d.raw) || errors.Is(err, broker.ErrClosed) || !d.state.Wait(ctx, d.pause) {
-			return false
-		}
-		d.preset.logger.Error("Message is held back, because it is near the queue's delivery limit", err,
-			watermill.LogFields{"queue": d.route.queue})
 	}
 }

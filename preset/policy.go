@@ -65,6 +65,7 @@ func (p *policy) wrap(h message.HandlerFunc, concurrency int) message.HandlerFun
 		case d.fault != nil:
 			return nil, middleware.Permanent(d.fault)
 		case p.waitsInBroker(d):
+			d.state.WaitsInBroker = true
 			return brokered(msg)
 		}
 		return local(msg)
@@ -87,9 +88,6 @@ func (p *policy) retry(waitsInBroker bool) middleware.Retry {
 	retry.MaxInterval = p.Retry.MaxInterval
 	retry.Jitter = p.Retry.Jitter
 	retry.MaxRetryAfter = p.Retry.MaxRetryAfter
-	if waitsInBroker {
-		retry.MaxRetryAfter = -1
-	}
 	retry.Observer, retry.Logger = p.hooks.observer(), p.logger
 	return retry
 }

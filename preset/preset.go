@@ -32,6 +32,7 @@ type Preset struct {
 	publisher             *broker.Publisher
 
 	gate      *consumer.Gate
+	group     consumer.Group
 	channels  sync.Map // of *amqp091.Channel to *channelState
 	notices   sync.Map // of the log lines that appear only once
 	installed func()

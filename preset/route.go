@@ -91,18 +91,18 @@ func (r *route) endpoints(settings Settings, waits schedule, crashLimit bool) []
 }
 
 // nearLimit reports whether a quorum queue has counted half of the returns that it is known to allow.
-func (r *route) nearLimit(raw amqp091.Delivery) bool {
+func (r *route) nearLimit(headers amqp091.Table) bool {
 	limit := defaultDeliveryLimit
 	if theirs := header.Count(r.theirs[topology.DeliveryLimit]); theirs > 0 {
 		limit = min(limit, theirs)
 	}
-	return r.queue != "" && returns(raw) >= limit/2
+	return r.queue != "" && returns(headers) >= max(limit/2, 1)
 }
 
 // renewOnRequeue reports whether a requeue is better made as a copy.
 // It is early, because a client cannot see a policy that sets a low delivery limit.
-func (r *route) renewOnRequeue(raw amqp091.Delivery) bool {
-	return r.nearLimit(raw) || r.queue != "" && returns(raw) >= 2
+func (r *route) renewOnRequeue(headers amqp091.Table) bool {
+	return r.nearLimit(headers) || r.queue != "" && returns(headers) >= 2
 }
 
-func returns(raw amqp091.Delivery) int { return header.Count(raw.Headers[header.DeliveryCount]) }
+func returns(headers amqp091.Table) int { return header.Count(headers[header.DeliveryCount]) }

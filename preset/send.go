@@ -14,8 +14,8 @@ import (
 	"github.com/spillway/spillway/internal/wire"
 )
 
-func (p *Preset) copyOf(raw amqp091.Delivery, edit func(amqp091.Table)) (copied amqp091.Publishing, whole bool) {
-	return wire.Copy(raw, p.declaring.FrameSize(), edit)
+func (p *Preset) copyOf(raw *amqp091.Delivery, edit func(amqp091.Table)) (copied amqp091.Publishing, whole bool) {
+	return wire.Copy(*raw, p.declaring.FrameSize(), edit)
 }
 
 // send returns nil once msg is in a queue. Where it can help, it declares the way there and tries once more.
@@ -37,7 +37,7 @@ func (p *Preset) send(ctx context.Context, to topology.Endpoint, msg amqp091.Pub
 }
 
 // toTail sends a fresh copy of a delivery to the end of its queue, where the broker's count of its returns starts again.
-func (p *Preset) toTail(ctx context.Context, r *route, raw amqp091.Delivery) error {
+func (p *Preset) toTail(ctx context.Context, r *route, raw *amqp091.Delivery) error {
 	copied, _ := p.copyOf(raw, func(headers amqp091.Table) {
 		// The copy has no x-death, which may have been the only record of why the message is parked.
 		if r.parked {
@@ -47,7 +47,7 @@ func (p *Preset) toTail(ctx context.Context, r *route, raw amqp091.Delivery) err
 	return p.send(ctx, topology.Home(r.queue, p.settings.Topology.RetryExchange), copied)
 }
 
-func (p *Preset) detain(r *route, raw amqp091.Delivery, crashes int) error {
+func (p *Preset) detain(r *route, raw *amqp091.Delivery, crashes int) error {
 	copied, _ := p.copyOf(raw, func(headers amqp091.Table) {
 		headers[header.Crashes] = int64(crashes)
 		if !r.parked {

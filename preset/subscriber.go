@@ -162,6 +162,7 @@ func (s *Subscriber) consumerConfig(topic string) consumer.Config {
 		Connection:     s.connection,
 		Reconnect:      s.source.reconnect(),
 		Logger:         p.logger.With(watermill.LogFields{"topic": topic, "queue": r.queue}),
+		Group:          &p.group,
 		Queue:          r.queue,
 		Tag:            consume.Consumer,
 		Exclusive:      consume.Exclusive,
@@ -177,22 +178,23 @@ func (s *Subscriber) consumerConfig(topic string) consumer.Config {
 		Decode: func(ctx context.Context, own *consumer.Delivery) (*message.Message, error) {
 			return s.source.decodeOwn(ctx, own, r)
 		},
-		ToTail:    func(raw amqp091.Delivery) error { return p.toTail(context.Background(), r, raw) },
-		NearLimit: func(raw amqp091.Delivery) bool { return returns(raw) > 0 && r.nearLimit(raw) },
+		ToTail:    func(raw amqp091.Delivery) error { return p.toTail(context.Background(), r, &raw) },
+		NearLimit: func(raw amqp091.Delivery) bool { return r.nearLimit(raw.Headers) },
 	}
 	if p.settings.CrashLimit > 0 {
 		c.CrashLimit = &consumer.CrashLimit{
-			Limit:  p.settings.CrashLimit,
-			Queue:  r.suspects(p.settings).Queue,
-			Gate:   p.gate,
-			Detain: func(raw amqp091.Delivery, crashes int) error { return p.detain(r, raw, crashes) },
+			Limit:    p.settings.CrashLimit,
+			Queue:    r.suspects(p.settings).Queue,
+			Gate:     p.gate,
+			MayCount: p.settings.Topology.Declare,
+			Detain:   func(raw amqp091.Delivery, crashes int) error { return p.detain(r, &raw, crashes) },
 		}
 	}
 	return c
 }
 
 func (s *source) decodeOwn(ctx context.Context, own *consumer.Delivery, r *route) (*message.Message, error) {
-	d := s.newDelivery(own.Delivery)
+	d := s.newDelivery(&own.Delivery)
 	d.own, d.route = own, r
 	d.state.Stopping, d.state.OnYield = own.Stopping, own.Yield
 	if own.Crashes > 0 {

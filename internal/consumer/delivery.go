@@ -3,7 +3,6 @@ package consumer
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -22,26 +21,52 @@ type Delivery struct {
 	// Crashes is 0, unless the message has reached the crash limit and must not be run.
 	Crashes int
 
-	vacate      func()
-	vacated     sync.Once
-	inUse       atomic.Pointer[chan struct{}]
-	rejectOnAck atomic.Bool
+	// msg is nil if the router never got the message.
+	msg    *message.Message
+	cancel context.CancelFunc
+
+	mu sync.Mutex
+	// occupies is the session in which the delivery takes a handler's place, for as long as it does.
+	occupies    *session
+	holds       int
+	released    chan struct{}
+	rejectOnAck bool
 }
 
-// Hold keeps the delivery counted as running until release is called, even if its message is acked before that.
-func (d *Delivery) Hold() (release func()) {
-	released := make(chan struct{})
-	if !d.inUse.CompareAndSwap(nil, &released) {
-		return func() {}
+// Hold keeps the delivery counted as running until Release, even if its message is acked before that.
+func (d *Delivery) Hold() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.holds++
+}
+
+// Release ends a Hold.
+func (d *Delivery) Release() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.holds--; d.holds == 0 && d.released != nil {
+		close(d.released)
+		d.released = nil
 	}
-	return func() { close(released) }
 }
 
-// Yield lets another handler start.
-func (d *Delivery) Yield() { d.vacated.Do(d.vacate) }
+// Yield lets another handler start, on a new worker, while this delivery's worker waits for its verdict.
+func (d *Delivery) Yield() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if n := d.occupies; n != nil {
+		d.occupies = nil
+		n.vacate()
+		n.running.Go(n.work)
+	}
+}
 
 // RejectOnAck makes the message's Ack a basic.reject.
-func (d *Delivery) RejectOnAck() { d.rejectOnAck.Store(true) }
+func (d *Delivery) RejectOnAck() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.rejectOnAck = true
+}
 
 type verdict int
 
@@ -53,17 +78,23 @@ const (
 	blameless
 )
 
-// await returns the verdict on msg, once there is one or the wait has been abandoned.
-func (d *Delivery) await(msg *message.Message, abandoned <-chan struct{}) verdict {
-	select {
-	case <-msg.Acked():
-	case <-msg.Nacked():
-	case <-abandoned:
+// await returns the verdict, once there is one or the wait has been abandoned.
+func (d *Delivery) await(abandoned <-chan struct{}) verdict {
+	acked := false
+	if d.msg != nil {
+		select {
+		case <-d.msg.Acked():
+		case <-d.msg.Nacked():
+		case <-abandoned:
+		}
+		acked = flow.Closed(d.msg.Acked())
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	switch {
-	case flow.Closed(msg.Acked()) && d.rejectOnAck.Load():
+	case acked && d.rejectOnAck:
 		return reject
-	case flow.Closed(msg.Acked()):
+	case acked:
 		return ack
 	case flow.Closed(d.Stopping):
 		return blameless
@@ -71,14 +102,31 @@ func (d *Delivery) await(msg *message.Message, abandoned <-chan struct{}) verdic
 	return requeue
 }
 
-// finish waits for a Hold to be released, and then ends the delivery.
-func (d *Delivery) finish(cancel context.CancelFunc, abandoned <-chan struct{}) {
-	if released := d.inUse.Load(); released != nil {
+// finish waits for every Hold to be released, and ends the delivery. It reports whether that still had its place.
+func (d *Delivery) finish(abandoned <-chan struct{}) (hadPlace bool) {
+	if released := d.whenReleased(); released != nil {
 		select {
-		case <-*released:
+		case <-released:
 		case <-abandoned:
 		}
 	}
-	cancel()
-	d.Yield()
+	d.cancel()
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if hadPlace = d.occupies != nil; hadPlace {
+		d.occupies.vacate()
+		d.occupies = nil
+	}
+	return hadPlace
+}
+
+// whenReleased returns nil if there is no Hold, as there usually is not by the time of the verdict.
+func (d *Delivery) whenReleased() <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.holds > 0 {
+		d.released = make(chan struct{})
+	}
+	return d.released
 }

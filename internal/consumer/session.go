@@ -32,6 +32,9 @@ type session struct {
 	stopIntake    context.CancelCauseFunc
 	kill          context.CancelFunc
 
+	// turn is held by the worker that is taking a delivery.
+	turn sync.Mutex
+
 	mu        sync.Mutex
 	unhandled []amqp.Delivery
 }
@@ -95,92 +98,4 @@ func (n *session) watch(closed <-chan *amqp.Error, cancelled <-chan string) {
 func (n *session) fail(cause error) {
 	n.stopIntake(cause)
 	n.kill()
-}
-
-// consume dispatches deliveries until the intake ends, and returns why it did.
-func (n *session) consume() error {
-	for deliveries := n.deliveries; n.intake.Err() == nil; {
-		select {
-		case delivery, ok := <-deliveries:
-			if !ok {
-				deliveries = nil // watch is about to say why
-				continue
-			}
-			n.acks.track(delivery.DeliveryTag)
-			n.admit(delivery)
-		case <-n.intake.Done():
-		}
-	}
-	return context.Cause(n.intake)
-}
-
-func (n *session) admit(delivery amqp.Delivery) {
-	if n.suspects != nil && delivery.Redelivered && n.suspects.detain(delivery) {
-		n.acks.ack(delivery.DeliveryTag)
-		return
-	}
-	vacate, ok := n.occupy()
-	if !ok {
-		n.settle(delivery, blameless)
-		return
-	}
-	n.dispatch(&Delivery{Delivery: delivery, vacate: vacate}, func(v verdict) { n.settle(delivery, v) })
-}
-
-// occupy waits for a handler's place, and reports false if the intake ends first.
-func (n *session) occupy() (vacate func(), ok bool) {
-	select {
-	case n.slots <- struct{}{}:
-	case <-n.intake.Done():
-		return nil, false
-	}
-	if n.CrashLimit == nil {
-		return func() { <-n.slots }, true
-	}
-	leave, err := n.CrashLimit.Gate.share(n.intake)
-	if err != nil {
-		<-n.slots
-		return nil, false
-	}
-	return func() {
-		leave()
-		<-n.slots
-	}, true
-}
-
-// dispatch hands d to the router. It calls settle once, and not necessarily before it returns.
-func (n *session) dispatch(d *Delivery, settle func(verdict)) {
-	d.Stopping = n.intake.Done()
-	ctx, cancel := context.WithCancel(n.alive)
-	withdraw := func(v verdict) {
-		settle(v)
-		d.finish(cancel, n.abandoned)
-	}
-
-	msg, err := n.Decode(ctx, d)
-	if err != nil {
-		n.Logger.Error("Message requeued", err, nil)
-		withdraw(requeue)
-		return
-	}
-	select {
-	case n.out <- msg:
-		n.running.Go(func() { withdraw(d.await(msg, n.abandoned)) })
-	case <-n.intake.Done():
-		withdraw(blameless)
-	}
-}
-
-func (n *session) settle(delivery amqp.Delivery, v verdict) {
-	switch v {
-	case ack:
-		n.acks.ack(delivery.DeliveryTag)
-	case reject, requeue:
-		n.acks.reject(delivery.DeliveryTag, v == requeue)
-	case blameless:
-		// Returned now, it would only be delivered to this consumer again.
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.unhandled = append(n.unhandled, delivery)
-	}
 }

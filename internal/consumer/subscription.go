@@ -24,6 +24,7 @@ type Config struct {
 	Connection *broker.Connection
 	Reconnect  backoff.Exponential
 	Logger     watermill.LoggerAdapter
+	Group      *Group
 
 	// These are the arguments of basic.consume and basic.qos.
 	Queue, Tag             string
@@ -78,7 +79,12 @@ func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ er
 	if err != nil {
 		return nil, nil, err
 	}
-	return s, func() { s.run(ctx, first) }, nil
+	leave := config.Group.join(ctx)
+	return s, func() {
+		defer close(s.out)
+		defer leave()
+		s.run(ctx, first)
+	}, nil
 }
 
 // Messages is closed only when the drain is over, because the router then closes the handler's publisher.
@@ -93,7 +99,6 @@ func (s *Subscription) Health() error {
 }
 
 func (s *Subscription) run(ctx context.Context, current *session) {
-	defer close(s.out)
 	for current != nil {
 		cause := current.consume()
 		if ctx.Err() != nil {
@@ -107,6 +112,8 @@ func (s *Subscription) run(ctx context.Context, current *session) {
 	s.trouble.Store(&errStopping)
 	s.drain()
 	if current != nil {
+		// The workers have yet to give back what they were waiting for, and a stalled connection can hold them up.
+		_ = current.link.Bounded(func() error { s.running.Wait(); return nil })
 		current.close()
 	}
 	s.running.Wait()

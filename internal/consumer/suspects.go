@@ -3,11 +3,9 @@ package consumer
 import (
 	"context"
 	"fmt"
-	"math"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/spillway/spillway/internal/header"
 )
@@ -16,8 +14,8 @@ const (
 	// lull is how long the side queue waits for more arrivals. A crash before
 	// they have all moved would be charged to the rest by a quorum work queue.
 	lull = 250 * time.Millisecond
-	// patrol is how often it looks for what another process left behind, and
-	// patience how long it then holds up new handlers for the running ones to end.
+	// patrol is how often it looks for what another process left behind, and patience how long it
+	// holds up new handlers for the running ones to end, if it has to look without knowing the depth.
 	patrol   = 5 * time.Second
 	patience = 100 * time.Millisecond
 	// amnesty outlasts the time that a broker takes to notice a dead connection.
@@ -32,24 +30,10 @@ type CrashLimit struct {
 	Limit int
 	Queue string
 	Gate  *Gate
+	// MayCount is true if the user has the configure permission, which some brokers want for telling a queue's depth.
+	MayCount bool
 	// Detain publishes a confirmed copy of a delivery to Queue, with its count of crashes.
 	Detain func(d amqp.Delivery, crashes int) error
-}
-
-// Gate lets either any number of ordinary handlers run, or one suspect.
-type Gate struct{ places *semaphore.Weighted }
-
-// NewGate returns a Gate for all the subscriptions of a process.
-func NewGate() *Gate { return &Gate{semaphore.NewWeighted(math.MaxInt64)} }
-
-func (g *Gate) share(ctx context.Context) (leave func(), err error) { return g.enter(ctx, 1) }
-
-func (g *Gate) monopolise(ctx context.Context) (leave func(), err error) {
-	return g.enter(ctx, math.MaxInt64)
-}
-
-func (g *Gate) enter(ctx context.Context, places int64) (leave func(), err error) {
-	return func() { g.places.Release(places) }, g.places.Acquire(ctx, places)
 }
 
 // suspects works off the side queue for one session.
@@ -114,16 +98,19 @@ func (s *suspects) run() {
 func (s *suspects) tryNext(expected bool) (found bool, err error) {
 	n := s.session
 	wait := n.intake
-	if !expected {
+	if n.CrashLimit.MayCount {
+		if depth, err := s.depth(); depth == 0 {
+			return false, err
+		}
+	} else if !expected {
 		var cancel context.CancelFunc
 		wait, cancel = context.WithTimeout(wait, patience)
 		defer cancel()
 	}
-	leave, gaveUp := n.CrashLimit.Gate.monopolise(wait)
-	if gaveUp != nil {
+	if gaveUp := n.CrashLimit.Gate.enter(wait, alone); gaveUp != nil {
 		return false, nil
 	}
-	defer leave()
+	defer n.CrashLimit.Gate.leave(alone)
 
 	var delivery amqp.Delivery
 	err = n.link.Bounded(func() (err error) {
@@ -145,6 +132,15 @@ func (s *suspects) tryNext(expected bool) (found bool, err error) {
 	})
 }
 
+func (s *suspects) depth() (int, error) {
+	var queue amqp.Queue
+	err := s.session.link.Bounded(func() (err error) {
+		queue, err = s.channel.QueueDeclarePassive(s.session.CrashLimit.Queue, true, false, false, false, nil)
+		return err
+	})
+	return queue.Messages, err
+}
+
 // try returns nil when the delivery has been handled or copied, and may be acked.
 func (s *suspects) try(delivery amqp.Delivery) error {
 	n := s.session
@@ -155,16 +151,14 @@ func (s *suspects) try(delivery amqp.Delivery) error {
 		return n.CrashLimit.Detain(delivery, crashes+1)
 	}
 
-	finished := make(chan struct{})
-	d := &Delivery{Delivery: delivery, Suspect: true, vacate: func() { close(finished) }}
+	d := &Delivery{Delivery: delivery, Suspect: true}
 	d.Redelivered = true
 	if crashes >= n.CrashLimit.Limit {
 		d.Crashes = crashes
 	}
-	verdicts := make(chan verdict, 1)
-	n.dispatch(d, func(v verdict) { verdicts <- v })
-	v := <-verdicts
-	<-finished
+	n.dispatch(d)
+	v := d.await(n.abandoned)
+	d.finish(n.abandoned)
 	switch {
 	case v == ack:
 		return nil

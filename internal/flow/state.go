@@ -23,6 +23,11 @@ type State struct {
 	OnYield func()
 	Yielded bool
 
+	// Untouched promises that the handler is given copies only, so that the message stays as it was delivered.
+	Untouched bool
+	// WaitsInBroker leaves the wait that an error asks for to the recoverer.
+	WaitsInBroker bool
+
 	handler string
 }
 
@@ -60,6 +65,9 @@ func (s *State) ShuttingDown(ctx context.Context) bool {
 
 // Wait pauses for d, and reports false if a shutdown came first.
 func (s *State) Wait(ctx context.Context, d time.Duration) bool {
+	if d <= 0 {
+		return !s.ShuttingDown(ctx)
+	}
 	live, release := WithoutDeadline(ctx)
 	defer release()
 	timer := time.NewTimer(d)

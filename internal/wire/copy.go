@@ -62,16 +62,16 @@ func Copy(d amqp.Delivery, frameSize int, edit func(amqp.Table)) (copied amqp.Pu
 	return copied, fit(copied, frameSize)
 }
 
-// IsReturning reports whether d is a copy on its way back to a handler: retried, requeued or replayed.
-func IsReturning(d amqp.Delivery) bool {
-	_, copied := d.Headers[header.Format]
-	_, parked := d.Headers[header.Kind]
+// IsReturning reports whether these are the headers of a copy on its way back to a handler: retried, requeued or replayed.
+func IsReturning(headers amqp.Table) bool {
+	_, copied := headers[header.Format]
+	_, parked := headers[header.Kind]
 	return copied && !parked
 }
 
 // Restore gives a returning copy the route and the expiration that it was first published with.
 func Restore(d amqp.Delivery) amqp.Delivery {
-	if IsReturning(d) {
+	if IsReturning(d.Headers) {
 		d.Exchange, d.RoutingKey = OriginalRoute(d)
 		d.Expiration = header.String(d.Headers[header.Expiration])
 	}

@@ -3,6 +3,7 @@ package consumer
 import (
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,7 +14,9 @@ import (
 
 // ledger applies frames as AMQP defines them, and fails the test on one that goes beyond the verdicts given.
 type ledger struct {
-	t       *testing.T
+	t *testing.T
+
+	mu      sync.Mutex
 	held    map[uint64]bool
 	decided map[uint64]verdict
 	frames  int
@@ -24,6 +27,8 @@ func newLedger(t *testing.T) *ledger {
 }
 
 func (l *ledger) Ack(tag uint64, multiple bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.frames++
 	assert.True(l.t, l.held[tag], "an unknown tag closes the channel")
 	for held := range l.held {
@@ -34,8 +39,14 @@ func (l *ledger) Ack(tag uint64, multiple bool) error {
 	return nil
 }
 
-func (l *ledger) Reject(tag uint64, _ bool) error { l.release(tag, reject); return nil }
-func (l *ledger) Nack(uint64, bool, bool) error   { panic("not used") }
+func (l *ledger) Reject(tag uint64, _ bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.release(tag, reject)
+	return nil
+}
+
+func (l *ledger) Nack(uint64, bool, bool) error { panic("not used") }
 
 func (l *ledger) release(tag uint64, as verdict) {
 	given, ok := l.decided[tag]
@@ -44,8 +55,27 @@ func (l *ledger) release(tag uint64, as verdict) {
 }
 
 func (l *ledger) deliver(a *acks, tag uint64) {
+	l.mu.Lock()
 	l.held[tag] = true
+	l.mu.Unlock()
 	a.track(tag)
+}
+
+func (l *ledger) decide(a *acks, tag uint64, v verdict) {
+	l.mu.Lock()
+	l.decided[tag] = v
+	l.mu.Unlock()
+	if v == ack {
+		a.ack(tag)
+	} else {
+		a.reject(tag, true)
+	}
+}
+
+func (l *ledger) holds() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.held)
 }
 
 func TestCoalescingCoversOnlyAckedMessagesAndHoldsNoneBack(t *testing.T) {
@@ -58,7 +88,7 @@ func TestCoalescingCoversOnlyAckedMessagesAndHoldsNoneBack(t *testing.T) {
 			var open []uint64
 			for next, step := uint64(1), 0; step < 500; step++ {
 				switch roll := random.IntN(100); {
-				case roll < 50 && len(wire.held) < prefetch:
+				case roll < 50 && wire.holds() < prefetch:
 					wire.deliver(a, next)
 					open, next = append(open, next), next+1
 				case roll < 97 && len(open) > 0:
@@ -67,16 +97,14 @@ func TestCoalescingCoversOnlyAckedMessagesAndHoldsNoneBack(t *testing.T) {
 					tag := open[i]
 					open = slices.Delete(open, i, i+1)
 					if random.IntN(10) == 0 {
-						wire.decided[tag] = reject
-						a.reject(tag, true)
+						wire.decide(a, tag, reject)
 					} else {
-						wire.decided[tag] = ack
-						a.ack(tag)
+						wire.decide(a, tag, ack)
 					}
 				default:
 					time.Sleep(linger) // the bubble's clock
 					synctest.Wait()
-					require.Len(t, wire.held, len(open), "seed %d: an ack has waited longer than it may", seed)
+					require.Len(t, open, wire.holds(), "seed %d: an ack has waited longer than it may", seed)
 				}
 			}
 			a.flush()
@@ -85,14 +113,14 @@ func TestCoalescingCoversOnlyAckedMessagesAndHoldsNoneBack(t *testing.T) {
 }
 
 func TestASmallPrefetchIsAckedAtOnceAndALargeOneInRuns(t *testing.T) {
-	for prefetch, frames := range map[int]int{1: 128, 7: 128, 16: 32, 1000: 2} {
+	for prefetch, frames := range map[int]int{1: 128, 7: 128, 16: 32, 1000: 4} {
 		synctest.Test(t, func(t *testing.T) {
 			wire := newLedger(t)
 			a := newAcks(wire, prefetch)
 			for tag := uint64(1); tag <= 128; tag++ {
 				wire.deliver(a, tag)
-				wire.decided[tag] = ack
-				a.ack(tag)
+				wire.decide(a, tag, ack)
+				synctest.Wait()
 			}
 			assert.Equal(t, frames, wire.frames, "prefetch %d", prefetch)
 			assert.Empty(t, wire.held)

@@ -37,7 +37,20 @@ func Cut(s string, limit int) string {
 	return s[:end] + ellipsis
 }
 
+// isPlain reports whether s is all printable ASCII, as most texts are.
+func isPlain(s string) bool {
+	for i := range len(s) {
+		if s[i] < ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return true
+}
+
 func escape(s string, limit int, keep func(rune) bool) string {
+	if len(s) <= limit && isPlain(s) {
+		return s
+	}
 	var out strings.Builder
 	out.Grow(min(len(s), limit))
 	for s != "" && out.Len() <= limit {

@@ -87,18 +87,19 @@ func fit(p amqp.Publishing, frameSize int) (whole bool) {
 	}
 
 	limit := frameSize - min(spare, frameSize/4)
+	excess := FrameSize(p) - limit
 	for _, name := range []string{header.Stacktrace, header.ExceptionMessage, header.Exception} {
-		if value, ok := p.Headers[name].(string); ok {
-			if excess := FrameSize(p) - limit; excess > 0 {
-				p.Headers[name] = text.Cut(value, max(len(value)-excess, shortText))
-			}
+		if value, ok := p.Headers[name].(string); ok && excess > 0 {
+			shorter := text.Cut(value, max(len(value)-excess, shortText))
+			p.Headers[name] = shorter
+			excess -= len(value) - len(shorter)
 		}
 	}
-	if len(dropped) == 0 && FrameSize(p) <= limit && len(p.Headers) <= maxHeaders {
+	if len(dropped) == 0 && excess <= 0 && len(p.Headers) <= maxHeaders {
 		return true
 	}
 
-	excess := FrameSize(p) + fieldSize(header.Dropped, "") + shortText - limit
+	excess += fieldSize(header.Dropped, "") + shortText
 	for _, name := range inDropOrder(p.Headers) {
 		if excess <= 0 && len(p.Headers) < maxHeaders {
 			break

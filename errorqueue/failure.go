@@ -19,8 +19,8 @@ const (
 )
 
 const (
-	kindPoisoned    = "poisoned"
-	kindRepublished = "republished"
+	kindPoisoned = "poisoned"
+	kindExternal = "external"
 )
 
 // readFailure works out who parked a message, and believes only what that one writes.
@@ -44,7 +44,7 @@ func readFailure(headers amqp.Table) header.Failure {
 		}
 	case has(header.ExceptionMessage) && !sameText, has(header.Exception) && !has(header.Format):
 		return header.Failure{
-			Kind:  kindRepublished,
+			Kind:  kindExternal,
 			Error: cmp.Or(springs, exception),
 			Stack: header.String(headers[header.Stacktrace]),
 		}

@@ -29,7 +29,7 @@ func TestEachParkerIsBelievedOnlyInWhatItRecords(t *testing.T) {
 	waiting := maps.Clone(ours)
 	delete(waiting, header.Kind)
 
-	fromSpring := errorqueue.Message{Kind: "republished", Error: "boom", Stack: "at Orders.java"}
+	fromSpring := errorqueue.Message{Kind: "external", Error: "boom", Stack: "at Orders.java"}
 	fromPoison := errorqueue.Message{Kind: "poisoned", Error: "boom", Topic: "orders", Handler: "ship"}
 	fromUs := errorqueue.Message{Origin: "orders", Kind: "exhausted", Error: "ours", Handler: "ship", Attempts: 3, LastFailedAt: failedAt}
 	fromWaitQueue := fromUs
@@ -47,7 +47,7 @@ func TestEachParkerIsBelievedOnlyInWhatItRecords(t *testing.T) {
 		"Spring, with Spillway's headers": {with(ours, spring), fromSpring},
 		"PoisonQueue":                     {poison, fromPoison},
 		"PoisonQueue, after a retry":      {with(waiting, poison), fromPoison},
-		"a hand-written consumer":         {with(staleDeath, amqp.Table{"x-exception": "boom"}), errorqueue.Message{Kind: "republished", Error: "boom"}},
+		"a hand-written consumer":         {with(staleDeath, amqp.Table{"x-exception": "boom"}), errorqueue.Message{Kind: "external", Error: "boom"}},
 		"nobody":                          {nil, errorqueue.Message{}},
 	}
 	s := newScene(t, classic)

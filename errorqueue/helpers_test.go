@@ -60,7 +60,7 @@ func (s *scene) open(url string) *errorqueue.Queue {
 		}
 	}})
 	require.NoError(s.t, err)
-	s.t.Cleanup(queue.Close)
+	s.t.Cleanup(func() { require.NoError(s.t, queue.Close()) })
 	return queue
 }
 

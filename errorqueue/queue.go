@@ -84,16 +84,17 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 		q.progress = func(int, int) {}
 	}
 	if _, err := q.inspect(ctx, q.name); err != nil {
-		q.Close()
+		_ = q.Close()
 		return nil, err
 	}
 	return q, nil
 }
 
-// Close disconnects from the broker.
-func (q *Queue) Close() {
+// Close disconnects from the broker. The error is always nil.
+func (q *Queue) Close() error {
 	q.writing.Close()
 	q.reading.Close()
+	return nil
 }
 
 func (q *Queue) inspect(ctx context.Context, name string) (state amqp.Queue, err error) {

@@ -11,8 +11,8 @@ import (
 var (
 	// ErrNoSelection means that Replay or Drop was given the zero Selection.
 	ErrNoSelection = errors.New("no messages are selected")
-	// ErrNotFound means that an ID in the Selection names no message. The rest of the operation was carried out.
-	ErrNotFound = errors.New("no such message")
+	// ErrNoMessage means that an ID in the Selection names no message. The rest of the operation was carried out.
+	ErrNoMessage = errors.New("no such message")
 )
 
 // Selection picks the messages that meet all of its conditions.
@@ -114,7 +114,7 @@ func (s *selector) missing() error {
 	case len(missing) == 0 || s.full():
 		return nil
 	case len(missing) > named:
-		return fmt.Errorf("%w: %s and %d more", ErrNotFound, strings.Join(missing[:named], ", "), len(missing)-named)
+		return fmt.Errorf("%w: %s and %d more", ErrNoMessage, strings.Join(missing[:named], ", "), len(missing)-named)
 	}
-	return fmt.Errorf("%w: %s", ErrNotFound, strings.Join(missing, ", "))
+	return fmt.Errorf("%w: %s", ErrNoMessage, strings.Join(missing, ", "))
 }

@@ -62,7 +62,7 @@ func TestAnUnknownIDIsReportedAfterTheOthersAreDone(t *testing.T) {
 
 	report, err := s.queue.Drop(t.Context(), errorqueue.Selection{IDs: []string{"mistyped", known}}, errorqueue.DropOptions{})
 
-	require.ErrorIs(t, err, errorqueue.ErrNotFound)
+	require.ErrorIs(t, err, errorqueue.ErrNoMessage)
 	assert.EqualError(t, err, "no such message: mistyped")
 	assert.Equal(t, []string{known}, report.IDs)
 }

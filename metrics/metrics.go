@@ -17,8 +17,8 @@ const handlerLabel = "handler_name"
 
 // NewObserver registers these metrics, and returns the observer that feeds them:
 //
-//	spillway_outcomes_total{handler_name, outcome, failure}
-//	spillway_retries_total{handler_name, wait}
+//	spillway_outcomes_total{handler_name, outcome, kind}
+//	spillway_retries_total{handler_name, retry}
 //	spillway_attempts{handler_name}
 //	spillway_parking_failures_total{handler_name}
 //
@@ -33,8 +33,8 @@ func NewObserver(registry prometheus.Registerer) (middleware.Observer, error) {
 		return register(registry, prometheus.NewCounterVec(options, append([]string{handlerLabel}, labels...)), &err)
 	}
 	m := instruments{
-		outcomes:        counter("spillway_outcomes_total", "Deliveries, by what became of them and how they failed.", "outcome", "failure"),
-		retries:         counter("spillway_retries_total", "Retries, by where the message waited: in the process or in the broker.", "wait"),
+		outcomes:        counter("spillway_outcomes_total", "Deliveries, by what became of them and how they failed.", "outcome", "kind"),
+		retries:         counter("spillway_retries_total", "Retries: local ones wait in the process, and delayed ones in the broker.", "retry"),
 		parkingFailures: counter("spillway_parking_failures_total", "Deliveries for which a recoverer failed, whether or not a fallback worked."),
 		attempts: register(registry, prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "spillway_attempts",
@@ -69,10 +69,10 @@ func (m instruments) observe(event middleware.Event) {
 	handler := strings.ToValidUTF8(event.Handler, "?")
 	switch event.Outcome {
 	case recoverer.Retried:
-		m.retries.WithLabelValues(handler, "process").Inc()
+		m.retries.WithLabelValues(handler, "local").Inc()
 		return
 	case recoverer.Delayed:
-		m.retries.WithLabelValues(handler, "broker").Inc()
+		m.retries.WithLabelValues(handler, "delayed").Inc()
 	case recoverer.Handled, recoverer.Republished, recoverer.Rejected, recoverer.Discarded:
 		m.attempts.WithLabelValues(handler).Observe(float64(event.Attempts))
 	}

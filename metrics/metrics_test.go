@@ -51,7 +51,7 @@ func ExampleNewObserver() {
 	observer(middleware.Event{Handler: "charge", Outcome: recoverer.Delayed, Kind: recoverer.Exhausted, Attempts: 3})
 
 	fmt.Println(series(registry, "spillway_retries_total"))
-	// Output: [spillway_retries_total handler_name=charge wait=broker 1]
+	// Output: [spillway_retries_total handler_name=charge retry=delayed 1]
 }
 
 func TestTheMetricsCountARoutersWorkBesideWatermills(t *testing.T) {
@@ -83,10 +83,10 @@ func TestTheMetricsCountARoutersWorkBesideWatermills(t *testing.T) {
 
 	assert.Equal(t, []string{
 		"spillway_attempts handler_name=charge count=3 sum=7",
-		"spillway_outcomes_total failure= handler_name=charge outcome=handled 1",
-		"spillway_outcomes_total failure=exhausted handler_name=charge outcome=discarded 2",
+		"spillway_outcomes_total handler_name=charge kind= outcome=handled 1",
+		"spillway_outcomes_total handler_name=charge kind=exhausted outcome=discarded 2",
 		"spillway_parking_failures_total handler_name=charge 2",
-		"spillway_retries_total handler_name=charge wait=process 4",
+		"spillway_retries_total handler_name=charge retry=local 4",
 	}, series(registry, "spillway_"))
 	assert.NotEmpty(t, series(registry, "handler_execution_time_seconds"))
 }

@@ -12,12 +12,12 @@ import (
 	"github.com/spillway/spillway/internal/flow"
 )
 
-// ManualAck leaves the verdict to the handler: msg.Ack, msg.Nack to requeue, or Reject.
+// ManualAck leaves the verdict to the handler: msg.Ack, msg.Nack to requeue, or [Reject].
 // It may give it from another goroutine after it has returned nil; the first verdict counts.
 // An error or a panic before any verdict is an ordinary failure, and so is a deadline that passes without one.
 // Messages that the handler returns are published once it has acked.
 //
-// Without ManualAck or AckFirst, a message is acked when its handler returns nil.
+// Without ManualAck or [AckFirst], a message is acked when its handler returns nil.
 func ManualAck(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
 		state := flow.Of(msg)
@@ -53,7 +53,7 @@ func ManualAck(h message.HandlerFunc) message.HandlerFunc {
 
 func settled(msg *message.Message) bool { return flow.Closed(msg.Acked()) || flow.Closed(msg.Nacked()) }
 
-// Reject is the third verdict under ManualAck: the message goes to the poison recoverer, with err as the reason.
+// Reject is the third verdict under [ManualAck]: the message goes to the poison recoverer, with err as the reason.
 // It reports false, and does nothing, if msg has been settled or is not under ManualAck.
 func Reject(msg *message.Message, err error) bool {
 	verdict, ok := msg.Context().Value(manualKey{}).(*manualVerdict)
@@ -86,9 +86,10 @@ func (v *manualVerdict) rejection() error {
 	return v.reason
 }
 
-// AckFirst acks each message before its handler runs, so one that fails is gone. The handler's context stays live.
+// AckFirst acks each message before its handler runs, so one that fails is gone: it is the ack mode that Spring calls none.
+// The handler's context stays live.
 // At most limit calls of a handler run at once; a message that waits its turn is not yet acked.
-// Put it inside Recover, which logs the failures. It panics if limit is below 1.
+// Put it inside [Recover], which logs the failures. It panics if limit is below 1.
 func AckFirst(limit int) message.HandlerMiddleware {
 	if limit < 1 {
 		panic(errors.New("invalid middleware.AckFirst: the limit must be at least 1"))

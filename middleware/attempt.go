@@ -17,7 +17,7 @@ var errNacked = errors.New("the handler nacked the message")
 type attemptKey struct{}
 
 // AttemptFromCtx returns which call of the handler this is, counted from 1 and across rounds of delayed retry.
-// It takes the message's context, and returns 1 outside Retry.
+// It takes the message's context, and returns 1 outside [Retry].
 func AttemptFromCtx(ctx context.Context) int {
 	number, _ := ctx.Value(attemptKey{}).(int)
 	return max(number, 1)

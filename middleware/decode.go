@@ -11,8 +11,8 @@ import (
 )
 
 // DecodeJSON decodes the payload of msg into v, and returns a permanent error if it cannot.
-// Unlike a Classifier on JSON errors, it cannot mistake another service's bad reply for a bad message.
-// For another format, wrap the decoder's error in Permanent.
+// Unlike a [Classifier] on JSON errors, it cannot mistake another service's bad reply for a bad message.
+// For another format, wrap the decoder's error in [Permanent].
 func DecodeJSON(msg *message.Message, v any) error {
 	return undecodable(json.Unmarshal(msg.Payload, v))
 }

@@ -7,10 +7,10 @@ import (
 )
 
 // Permanent marks err as not worth retrying: the message goes straight to the poison recoverer.
-// Permanent(nil) is nil.
+// Permanent(nil) is nil, so that it can wrap a call's result. The other marks are requests, and stand without an error.
 //
 // Like the other marks, it is found through wrapping and errors.Join. Of nested marks the outermost counts.
-// Of joined errors the most careful does: Requeue, then Permanent, RetryAfter, no mark, and last Discard.
+// Of joined errors the most careful does: [Requeue], then Permanent, [RetryAfter], no mark, and last [Discard].
 func Permanent(err error) error {
 	if err == nil {
 		return nil
@@ -35,7 +35,7 @@ func Discard(err error) error {
 	return &marked{error: cmp.Or(err, errAsked), mark: mark{wish: discard}}
 }
 
-// IsPermanent reports whether err counts as marked with Permanent.
+// IsPermanent reports whether err counts as marked with [Permanent].
 func IsPermanent(err error) bool { return markOf(err).wish == noRetry }
 
 var errAsked = errors.New("the handler gave no reason")

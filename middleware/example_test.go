@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/components/cqrs"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 
@@ -97,6 +98,15 @@ func ExamplePermanent() {
 	err := fmt.Errorf("charging: %w", middleware.Permanent(errors.New("no such account")))
 	fmt.Println(err, middleware.IsPermanent(err))
 	// Output: charging: no such account true
+}
+
+func ExampleCQRSMarshaler() {
+	marshaler := middleware.CQRSMarshaler(cqrs.JSONMarshaler{}) // for the Marshaler of a processor's config
+
+	var event struct{ Amount int }
+	err := marshaler.Unmarshal(message.NewMessage("order", []byte("{")), &event)
+	fmt.Println(err, middleware.IsPermanent(err))
+	// Output: cannot decode the payload: unexpected end of JSON input true
 }
 
 func ExampleRetryOnly() {

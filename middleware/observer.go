@@ -12,12 +12,14 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
-// Observer is told of each retry and each outcome, before the message is settled, so it should be quick.
-// It must be safe for concurrent use. If it panics, that is logged and changes nothing.
+// Observer is told of each retry and each outcome. The message's ack waits for it, unless that
+// was given early, so it should be quick. It must be safe for concurrent use.
+// If it panics, that is logged and changes nothing.
 type Observer func(Event)
 
 // Event is a retry, or the outcome of a delivery.
 type Event struct {
+	// Outcome is what became of the delivery, or Retried.
 	Outcome recoverer.Outcome
 
 	// Message is a copy of the message as it was delivered.
@@ -97,7 +99,7 @@ func (e Event) fields() watermill.LogFields {
 		"attempts":     e.Attempts,
 	}
 	if e.Kind != "" {
-		fields["failure"] = string(e.Kind)
+		fields["kind"] = string(e.Kind)
 	}
 	if e.Destination != "" {
 		fields["destination"] = text.Line(e.Destination, maxField)

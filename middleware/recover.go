@@ -23,7 +23,7 @@ const (
 // Recover hands a message whose handler failed or panicked to a recoverer, and reports every delivery's outcome.
 // If the recoverer fails, the message is requeued after a pause.
 type Recover struct {
-	// Recoverer takes a message that failed. Default recoverer.Requeue.
+	// Recoverer takes a message that failed. Default recoverer.Requeue, with which it comes back for ever.
 	Recoverer recoverer.Recoverer
 	// PoisonRecoverer takes one that failed permanently. Default Recoverer.
 	PoisonRecoverer recoverer.Recoverer
@@ -147,7 +147,7 @@ func (s settler) decide(msg *message.Message, state *flow.State, err error, live
 			event.Kind = failure.Kind
 		}
 		event.Destination = verdict.Destination
-		event.RecoverErr = cmp.Or(recoverErr, verdict.FellBack)
+		event.RecoverErr = cmp.Or(recoverErr, verdict.RecoverErr)
 		if recoverErr != nil && flow.Cancelled(ctx) {
 			event.Outcome, event.RecoverErr = recoverer.Interrupted, nil
 		}

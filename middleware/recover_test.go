@@ -160,6 +160,28 @@ func TestACancelledContextRequeuesWhateverTheError(t *testing.T) {
 	}
 }
 
+// Some Pub/Subs deliver a message with its publisher's context, which may have ended long ago.
+func TestAMessageThatArrivesCancelledIsStillHandledAndCannotSpin(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		assert.True(t, deliver(ctx, parking, returning(nil)).acked)
+
+		failed := deliver(ctx, parking, returning(errDown))
+		assert.False(t, failed.acked)
+		assert.Positive(t, failed.took)
+	})
+}
+
+func TestAnObserverCannotSettleTheMessage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		msg := newMessage()
+		_, err := middleware.Recover{Observer: func(event middleware.Event) { event.Message.Ack() }}.Middleware(returning(errDown))(msg)
+		require.ErrorIs(t, err, errDown)
+		assert.False(t, flow.Closed(msg.Acked()))
+	})
+}
+
 func TestAHandlersOwnVerdictStands(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		retry := middleware.Retry{}.Middleware

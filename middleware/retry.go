@@ -23,7 +23,7 @@ const (
 
 // Retry calls a handler again when it fails or panics, within one delivery.
 // Each attempt gets a live context and its own copy of the message as delivered.
-// Messages returned together with an error are dropped.
+// Messages returned together with an error are dropped. The zero Retry makes three attempts with no wait between them.
 type Retry struct {
 	// MaxAttempts counts the calls in all, the first included. Default 3.
 	MaxAttempts int

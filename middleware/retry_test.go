@@ -53,23 +53,22 @@ func waitsOf(t *testing.T, retry middleware.Retry, err error) (waits []time.Dura
 
 func TestWaits(t *testing.T) {
 	doubling := middleware.Retry{MaxAttempts: 4, InitialInterval: 100 * ms, Multiplier: 2, Observer: func(middleware.Event) {}}
-	capped, impatient := doubling, doubling
-	capped.MaxInterval, impatient.MaxRetryAfter = 250*ms, -1
+	capped := doubling
+	capped.MaxInterval = 250 * ms
 	for name, c := range map[string]struct {
 		retry middleware.Retry
 		err   error
 		want  []time.Duration
 	}{
-		"zero value":               {middleware.Retry{}, errDown, []time.Duration{0, 0, 0}},
-		"doubling":                 {doubling, errDown, []time.Duration{100 * ms, 200 * ms, 400 * ms, 0}},
-		"capped":                   {capped, errDown, []time.Duration{100 * ms, 200 * ms, 250 * ms, 0}},
-		"retry after":              {doubling, middleware.RetryAfter(errDown, 300*ms), []time.Duration{300 * ms, 300 * ms, 400 * ms, 0}},
-		"retry after, over a cap":  {capped, middleware.RetryAfter(errDown, time.Minute), []time.Duration{time.Minute, time.Minute, time.Minute, 0}},
-		"retry after, too long":    {doubling, middleware.RetryAfter(errDown, time.Hour), []time.Duration{0}},
-		"retry after, handed over": {impatient, middleware.RetryAfter(errDown, 0), []time.Duration{0}},
-		"permanent":                {doubling, middleware.Permanent(errDown), []time.Duration{0}},
-		"requeue":                  {doubling, middleware.Requeue(errDown), []time.Duration{0}},
-		"discard":                  {doubling, middleware.Discard(errDown), []time.Duration{0}},
+		"zero value":              {middleware.Retry{}, errDown, []time.Duration{0, 0, 0}},
+		"doubling":                {doubling, errDown, []time.Duration{100 * ms, 200 * ms, 400 * ms, 0}},
+		"capped":                  {capped, errDown, []time.Duration{100 * ms, 200 * ms, 250 * ms, 0}},
+		"retry after":             {doubling, middleware.RetryAfter(errDown, 300*ms), []time.Duration{300 * ms, 300 * ms, 400 * ms, 0}},
+		"retry after, over a cap": {capped, middleware.RetryAfter(errDown, time.Minute), []time.Duration{time.Minute, time.Minute, time.Minute, 0}},
+		"retry after, too long":   {doubling, middleware.RetryAfter(errDown, time.Hour), []time.Duration{0}},
+		"permanent":               {doubling, middleware.Permanent(errDown), []time.Duration{0}},
+		"requeue":                 {doubling, middleware.Requeue(errDown), []time.Duration{0}},
+		"discard":                 {doubling, middleware.Discard(errDown), []time.Duration{0}},
 	} {
 		assert.Equal(t, c.want, waitsOf(t, c.retry, c.err), name)
 	}
@@ -136,6 +135,7 @@ func TestCancellingEndsABackoffAtOnce(t *testing.T) {
 func TestAFieldOutOfRangeIsNamed(t *testing.T) {
 	for field, retry := range map[string]middleware.Retry{
 		"MaxAttempts": {MaxAttempts: -1}, "InitialInterval": {InitialInterval: -1}, "Multiplier": {Multiplier: math.NaN()}, "Jitter": {Jitter: 2},
+		"MaxRetryAfter": {MaxRetryAfter: -1},
 	} {
 		func() {
 			defer func() { assert.ErrorContains(t, recover().(error), field) }()

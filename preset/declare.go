@@ -37,7 +37,7 @@ func (p *Preset) declare(channel *amqp091.Channel, config amqp.Config, exchange 
 	if r.queue == "" {
 		return errors.New("the queue's name is empty")
 	}
-	endpoints := r.endpoints(p.settings, p.policy.schedule, ownSubscriber && p.settings.CrashLimit > 0)
+	endpoints := r.endpoints(p.settings, p.policy.schedule.waits, ownSubscriber && p.settings.CrashLimit > 0)
 	home := topology.Home(r.queue, p.settings.Topology.RetryExchange)
 	brokerRejects := ownSubscriber && p.settings.BrokerReject
 
@@ -129,11 +129,17 @@ func (p *Preset) describeQueue(r *route, adopted, brokerRejects bool) {
 	}
 }
 
+// acksFirst reports whether some handler is in none mode, where even Watermill's subscriber does not wait for it.
+func (p *Preset) acksFirst() bool {
+	policies := append(slices.Collect(maps.Values(p.byHandler)), p.policy)
+	return slices.ContainsFunc(policies, func(each *policy) bool { return each.AcknowledgeMode == AckNone })
+}
+
 // warnOfUnusedSettings is for Watermill's subscriber.
 func (p *Preset) warnOfUnusedSettings() {
 	var unused []string
 	for key, set := range map[string]bool{
-		"concurrency":   p.settings.Concurrency > 1,
+		"concurrency":   p.settings.Concurrency > 1 && !p.acksFirst(),
 		"broker-reject": p.settings.BrokerReject,
 		"drain-timeout": p.settings.DrainTimeout != DefaultSettings().DrainTimeout,
 		"crash-limit":   p.settings.CrashLimit > 0,

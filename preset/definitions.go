@@ -12,10 +12,12 @@ import (
 	"github.com/spillway/spillway/internal/topology"
 )
 
-// Definitions returns what a Preset would declare for these topics, as JSON for rabbitmqctl import_definitions.
-// It does not connect. It cannot see into a TopologyBuilder of yours, and for a handler with
-// its own policy it needs a further call, with that as the Policy of settings.
-func Definitions(config amqp.Config, settings Settings, topics ...string) ([]byte, error) {
+// Definitions returns what a [Preset] would declare for these topics, as JSON for rabbitmqctl import_definitions.
+// It does not connect, and cannot see into a TopologyBuilder of yours.
+//
+// Give it the options that you give to [New]. It cannot tell which
+// topic a handler reads, so each gets the wait queues of every [ForHandler].
+func Definitions(config amqp.Config, settings Settings, topics []string, options ...Option) ([]byte, error) {
 	if err := validate(config, settings); err != nil {
 		return nil, err
 	}
@@ -26,12 +28,21 @@ func Definitions(config amqp.Config, settings Settings, topics ...string) ([]byt
 	if err != nil {
 		return nil, err
 	}
+	shared, byHandler, err := newPolicies(settings.Policy, options, nil)
+	if err != nil {
+		return nil, err
+	}
+	waits := shared.schedule.waits
+	for _, own := range byHandler {
+		waits = append(waits, own.schedule.waits...)
+	}
+	slices.Sort(waits)
 
 	d := definitions{vhost: address.VirtualHost}
 	for _, topic := range topics {
 		config := forTopic(config, topic)
 		r := newRoute(settings.Topology, config.Queue.GenerateName(topic), config.Queue.Arguments)
-		for _, endpoint := range r.endpoints(settings, newSchedule(settings.Policy), settings.CrashLimit > 0) {
+		for _, endpoint := range r.endpoints(settings, waits, settings.CrashLimit > 0) {
 			d.addEndpoint(endpoint)
 		}
 		d.addQueue(r.queue, config.Queue.Durable, config.Queue.AutoDelete, r.wanted)

@@ -20,7 +20,7 @@ import (
 
 // DeliveryFromCtx returns the AMQP delivery behind a message: its properties, its headers with their types,
 // its route and its redelivered flag. After a retry or a replay, the route is still the first one.
-// It takes the message's context, and reports false outside Preset.Middleware and for another Pub/Sub's message.
+// It takes the message's context, and reports false outside [Preset.Middleware] and for another Pub/Sub's message.
 //
 // The result has no body, which is the message's payload, and cannot be acked. Do not change values nested in its headers.
 func DeliveryFromCtx(ctx context.Context) (amqp091.Delivery, bool) {

@@ -42,6 +42,19 @@ func Example() {
 	log.Print(router.Run(context.Background()))
 }
 
+func ExampleForHandler() {
+	settings := preset.DefaultSettings()
+	patient := settings.Policy
+	patient.DelayedRetry = []time.Duration{time.Minute, time.Hour}
+
+	rabbit, err := preset.New(amqp.NewDurableQueueConfig(os.Getenv("AMQP_URL")), settings, nil,
+		preset.ForHandler("send-mail", patient, preset.WithClassifier(middleware.NeverRetry(middleware.Is(os.ErrNotExist)))))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer rabbit.Close()
+}
+
 func ExampleParseSettings() {
 	settings, err := preset.ParseSettings([]byte(`
 spring.rabbitmq.listener.simple:
@@ -64,7 +77,11 @@ func ExampleDefinitions() {
 	settings := preset.DefaultSettings()
 	settings.DelayedRetry = []time.Duration{10 * time.Second}
 
-	definitions, err := preset.Definitions(amqp.NewDurableQueueConfig("amqp://localhost/shop"), settings, "orders")
+	patient := settings.Policy
+	patient.DelayedRetry = []time.Duration{time.Hour}
+
+	config := amqp.NewDurableQueueConfig("amqp://localhost/shop")
+	definitions, err := preset.Definitions(config, settings, []string{"orders"}, preset.ForHandler("send-mail", patient))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -72,5 +89,5 @@ func ExampleDefinitions() {
 	// A program would write them to a file.
 	var content struct{ Queues []struct{ Name string } }
 	fmt.Println(json.Unmarshal(definitions, &content), content.Queues)
-	// Output: <nil> [{error.queue} {dlx_queue} {orders.wait.10s} {orders}]
+	// Output: <nil> [{error.queue} {dlx_queue} {orders.wait.10s} {orders.wait.1h} {orders}]
 }

@@ -10,8 +10,10 @@ import (
 )
 
 // Middleware retries, classifies, acks and parks as the settings say. Add it to the router, or to single handlers.
-// Middleware added after it runs once for each attempt; middleware added before it, once for each delivery,
-// and must pass on the message itself and not a copy.
+//
+// Middleware added after it runs once for each attempt, and sees the handler's error, so a transaction belongs there.
+// Middleware added before it runs once for each delivery, sees no error for a message
+// that was parked or delayed, and must pass on the message itself and not a copy.
 //
 // A message from another Pub/Sub has all its attempts in the process, and is then parked in RabbitMQ like any other.
 func (p *Preset) Middleware(h message.HandlerFunc) message.HandlerFunc {

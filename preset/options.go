@@ -7,7 +7,7 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
-// Option gives New what a settings file cannot hold: code.
+// Option gives [New] what a settings file cannot hold: code.
 type Option func(*hooks)
 
 type hooks struct {
@@ -24,17 +24,18 @@ type handlerOptions struct {
 }
 
 // WithClassifier decides which errors are permanent, besides those that a handler marks.
+// A second one replaces the first.
 func WithClassifier(classifier middleware.Classifier) Option {
 	return func(h *hooks) { h.classifier = classifier }
 }
 
-// WithRecoverer takes the place of Policy.Recoverer, and like it is not used with retry off.
+// WithRecoverer takes the place of Policy.Recoverer, in a [ForHandler] policy too, and like it is not used with retry off.
 // If r fails or panics, the message is republished to the error exchange.
 func WithRecoverer(r recoverer.Recoverer) Option {
 	return func(h *hooks) { h.recoverer = r }
 }
 
-// WithPoisonRecoverer takes the place of Policy.PoisonRecoverer, and like it is not used with retry off.
+// WithPoisonRecoverer is [WithRecoverer] for Policy.PoisonRecoverer.
 // If r fails or panics, the message is rejected.
 func WithPoisonRecoverer(r recoverer.Recoverer) Option {
 	return func(h *hooks) { h.poison = r }
@@ -51,6 +52,9 @@ func WithObserver(observer middleware.Observer) Option {
 
 // ForHandler gives the router's handler of this name a policy of its own. It keeps the
 // preset's other options, but for those that it replaces. Start the policy from Settings.Policy.
+//
+// The preset cannot see the router's handlers, so a name that none of them has goes unnoticed.
+// The policy's wait queues are declared when a message first needs them.
 func ForHandler(name string, policy Policy, options ...Option) Option {
 	return func(h *hooks) { h.handlers = append(h.handlers, handlerOptions{name, policy, options}) }
 }

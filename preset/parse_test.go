@@ -184,7 +184,7 @@ func FuzzParseSettings(f *testing.F) {
 			assert.NotContains(t, err.Error(), "\x1b")
 			return
 		}
-		_, err = preset.Definitions(amqp.NewDurableQueueConfig("amqp://127.0.0.1"), settings, "orders")
+		_, err = preset.Definitions(amqp.NewDurableQueueConfig("amqp://127.0.0.1"), settings, []string{"orders"})
 		assert.NoError(t, err, "settings that parse are valid")
 	})
 }

@@ -83,13 +83,13 @@ func New(config amqp.Config, settings Settings, logger watermill.LoggerAdapter, 
 	return p, nil
 }
 
-// Config returns the config given to New, prepared for amqp.NewSubscriber. Use it together with Middleware.
+// Config returns the config given to [New], prepared for [amqp.NewSubscriber]. Use it together with [Preset.Middleware].
 //
 // Its marshaler accepts headers of every type, and its topology builder also declares the parking and wait queues.
 // NoRequeueOnNack is off, because Watermill also nacks healthy messages when it shuts down.
 func (p *Preset) Config() amqp.Config { return p.source.stockConfig() }
 
-// ConfigFor is Config for another config on the same broker and virtual host, such as that of one CQRS handler.
+// ConfigFor is [Preset.Config] for another config on the same broker and virtual host, such as that of one CQRS handler.
 // If it names another broker, subscribing fails.
 func (p *Preset) ConfigFor(config amqp.Config) amqp.Config { return p.sourceFor(config).stockConfig() }
 

@@ -6,17 +6,19 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ThreeDotsLabs/watermill"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/guard"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/text"
 	"github.com/spillway/spillway/internal/topology"
 	"github.com/spillway/spillway/internal/wire"
 	"github.com/spillway/spillway/recoverer"
 )
 
 // Recovery is one of the preset's own recoverers. It serves as a setting, and as
-// a recoverer.Recoverer that a recoverer of yours can chain or call under Preset.Middleware.
+// a [recoverer.Recoverer] that a recoverer of yours can chain or call under [Preset.Middleware].
 type Recovery string
 
 const (
@@ -101,11 +103,13 @@ func (d *delivery) park(ctx context.Context, to topology.Endpoint, outcome recov
 	if err := d.preset.send(ctx, to, copied); err != nil {
 		return recoverer.Verdict{}, err
 	}
-	verdict := recoverer.Verdict{Outcome: outcome, Destination: cmp.Or(to.Queue, to.String())}
+	destination := cmp.Or(to.Queue, to.String())
 	if !whole {
-		verdict.FellBack = fmt.Errorf("the copy lacks headers that did not fit in a frame: %s", copied.Headers[header.Dropped])
+		d.preset.logger.Error("Parked copy lacks some headers",
+			guard.Loggable(fmt.Errorf("these did not fit in a frame: %s", copied.Headers[header.Dropped])),
+			watermill.LogFields{"handler_name": d.handler, "destination": text.Line(destination, 255)})
 	}
-	return verdict, nil
+	return recoverer.Verdict{Outcome: outcome, Destination: destination}, nil
 }
 
 func (d *delivery) record(failure recoverer.Failure) header.Failure {

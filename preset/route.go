@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"strings"
+	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
@@ -77,9 +78,9 @@ func (r *route) suspects(settings Settings) topology.Endpoint {
 }
 
 // endpoints lists the queues to declare beside the work queue.
-func (r *route) endpoints(settings Settings, waits schedule, crashLimit bool) []topology.Endpoint {
+func (r *route) endpoints(settings Settings, waits []time.Duration, crashLimit bool) []topology.Endpoint {
 	endpoints := []topology.Endpoint{r.errors, r.deadLetter}
-	for _, wait := range waits.waits {
+	for _, wait := range waits {
 		if wait > 0 && r.isWorkQueue() {
 			endpoints = append(endpoints, topology.Waiting(r.queue, settings.Topology.RetryExchange, wait))
 		}

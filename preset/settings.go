@@ -2,7 +2,7 @@ package preset
 
 import "time"
 
-// Settings configures a Preset. Start from DefaultSettings or ParseSettings:
+// Settings configures a Preset. Start from [DefaultSettings] or [ParseSettings]:
 // the zero value is not valid. Each field's comment gives its key in a settings file.
 type Settings struct {
 	// Policy applies to every handler that ForHandler does not name.
@@ -14,7 +14,7 @@ type Settings struct {
 	Prefetch int
 
 	// Concurrency (concurrency) is how many handlers run at once on each subscription.
-	// Default 1, which keeps the order. Needs a Subscriber.
+	// Default 1, which keeps the order. Needs a Subscriber, except with AckNone.
 	Concurrency int
 
 	// BrokerReject (broker-reject) makes a reject a basic.reject, so that the broker dead-letters the
@@ -95,7 +95,7 @@ type Retry struct {
 	// AttemptTimeout (attempt-timeout) is the deadline on each attempt's context. Default 0, which is none.
 	AttemptTimeout time.Duration
 
-	// MaxRetryAfter (max-retry-after) is the longest that middleware.RetryAfter may hold a message in the process.
+	// MaxRetryAfter (max-retry-after) is the longest that middleware.RetryAfter may hold a message between attempts.
 	// A message that asks for more than this and the longest wait queue together goes to the recoverer. Default 5m.
 	MaxRetryAfter time.Duration
 }
@@ -106,9 +106,10 @@ type AckMode string
 const (
 	// AckAuto acks when the handler has succeeded or the message is safe elsewhere.
 	AckAuto AckMode = "auto"
-	// AckManual leaves it to the handler, as middleware.ManualAck describes.
+	// AckManual leaves it to the handler, as [middleware.ManualAck] describes.
 	AckManual AckMode = "manual"
-	// AckNone acks before the handler runs. There is one attempt, and a message that fails is logged and gone.
+	// AckNone acks before the handler runs, as [middleware.AckFirst] does.
+	// There is one attempt, and a message that fails is logged and gone.
 	AckNone AckMode = "none"
 )
 

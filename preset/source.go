@@ -38,6 +38,13 @@ func dialConfig(connection amqp.ConnectionConfig, settings Settings) broker.Conf
 }
 
 func (p *Preset) newSource(config amqp.Config, dial broker.Config) *source {
+	// The config may have come from Config. Wrapped twice, a stand-in would pass for a decoded message.
+	if wrapped, ok := config.Marshaler.(stockMarshaler); ok {
+		config.Marshaler = wrapped.Marshaler
+	}
+	if wrapped, ok := config.TopologyBuilder.(stockBuilder); ok {
+		config.TopologyBuilder = wrapped.config.TopologyBuilder
+	}
 	config.Queue.Arguments = maps.Clone(config.Queue.Arguments)
 	config.Consume.Qos.PrefetchCount = cmp.Or(p.settings.Prefetch, config.Consume.Qos.PrefetchCount)
 	if config.Consume.NoRequeueOnNack && p.firstTime("NoRequeueOnNack") {

@@ -24,7 +24,7 @@ const boundedPrefetch = 250
 var errSubscriberClosed = errors.New("the subscriber is closed")
 
 // Subscriber is a message.Subscriber to use in place of Watermill's. It runs handlers concurrently,
-// lets them finish at shutdown, and reconnects for as long as it is open. Use it together with Preset.Middleware.
+// lets them finish at shutdown, and reconnects for as long as it is open. Use it together with [Preset.Middleware].
 // It has one connection, and is safe for concurrent use.
 type Subscriber struct {
 	source     *source
@@ -39,10 +39,10 @@ type Subscriber struct {
 	subscriptions map[*consumer.Subscription]struct{}
 }
 
-// NewSubscriber connects a Subscriber that takes its names, marshaler and prefetch from the config given to New.
+// NewSubscriber connects a Subscriber that takes its names, marshaler and prefetch from the config given to [New].
 func (p *Preset) NewSubscriber() (*Subscriber, error) { return p.source.newSubscriber() }
 
-// NewSubscriberFor is NewSubscriber for another config on the same broker and virtual host.
+// NewSubscriberFor is [Preset.NewSubscriber] for another config on the same broker and virtual host.
 func (p *Preset) NewSubscriberFor(config amqp.Config) (*Subscriber, error) {
 	return p.sourceFor(config).newSubscriber()
 }

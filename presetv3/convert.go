@@ -92,6 +92,10 @@ func (b theirBuilder) ExchangeDeclare(channel *amqp091.Channel, exchange string,
 }
 
 func (b theirBuilder) builder() amqp.TopologyBuilder {
+	// The config may have come from Preset.Config.
+	if ours, ok := b.config.TopologyBuilder.(ourBuilder); ok {
+		return theirBuilder{config: ours.theirs}.builder()
+	}
 	return cmp.Or[amqp.TopologyBuilder](b.config.TopologyBuilder, &amqp.DefaultTopologyBuilder{})
 }
 

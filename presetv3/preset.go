@@ -1,6 +1,9 @@
 // Package presetv3 is package preset for watermill-amqp v3. Settings, options and everything else come from there.
 //
 //	rabbit, err := presetv3.New(amqp.NewDurableQueueConfig(uri), preset.DefaultSettings(), logger)
+//	if err != nil {
+//		return err
+//	}
 //	defer rabbit.Close()
 //
 //	sub, err := amqp.NewSubscriber(rabbit.Config(), logger) // or: rabbit.NewSubscriber()
@@ -15,13 +18,13 @@ import (
 	"github.com/spillway/spillway/preset"
 )
 
-// Preset is a preset.Preset that takes and returns v3's amqp.Config.
+// Preset is a [preset.Preset] that takes and returns v3's amqp.Config.
 type Preset struct {
 	inner  *preset.Preset
 	config amqp.Config
 }
 
-// New is preset.New.
+// New is [preset.New].
 func New(config amqp.Config, settings preset.Settings, logger watermill.LoggerAdapter, options ...preset.Option) (*Preset, error) {
 	inner, err := preset.New(toV2(config), settings, logger, options...)
 	if err != nil {
@@ -30,29 +33,29 @@ func New(config amqp.Config, settings preset.Settings, logger watermill.LoggerAd
 	return &Preset{inner: inner, config: config}, nil
 }
 
-// Definitions is preset.Definitions.
-func Definitions(config amqp.Config, settings preset.Settings, topics ...string) ([]byte, error) {
-	return preset.Definitions(toV2(config), settings, topics...)
+// Definitions is [preset.Definitions].
+func Definitions(config amqp.Config, settings preset.Settings, topics []string, options ...preset.Option) ([]byte, error) {
+	return preset.Definitions(toV2(config), settings, topics, options...)
 }
 
-// Config is preset.Preset.Config.
+// Config is [preset.Preset.Config].
 func (p *Preset) Config() amqp.Config { return fromV2(p.inner.Config(), p.config, p.inner) }
 
-// ConfigFor is preset.Preset.ConfigFor.
+// ConfigFor is [preset.Preset.ConfigFor].
 func (p *Preset) ConfigFor(config amqp.Config) amqp.Config {
 	return fromV2(p.inner.ConfigFor(toV2(config)), config, p.inner)
 }
 
-// Middleware is preset.Preset.Middleware.
+// Middleware is [preset.Preset.Middleware].
 func (p *Preset) Middleware(h message.HandlerFunc) message.HandlerFunc { return p.inner.Middleware(h) }
 
-// NewSubscriber is preset.Preset.NewSubscriber.
+// NewSubscriber is [preset.Preset.NewSubscriber].
 func (p *Preset) NewSubscriber() (*preset.Subscriber, error) { return p.inner.NewSubscriber() }
 
-// NewSubscriberFor is preset.Preset.NewSubscriberFor.
+// NewSubscriberFor is [preset.Preset.NewSubscriberFor].
 func (p *Preset) NewSubscriberFor(config amqp.Config) (*preset.Subscriber, error) {
 	return p.inner.NewSubscriberFor(toV2(config))
 }
 
-// Close is preset.Preset.Close.
+// Close is [preset.Preset.Close].
 func (p *Preset) Close() error { return p.inner.Close() }

@@ -17,8 +17,8 @@ func Republish(publisher message.Publisher, topic string) Recoverer {
 	return publish(publisher, topic, Republished)
 }
 
-// Reject is Republish for a dead-letter topic. Watermill has no reject of its own:
-// a Nack requeues. To drop a message, use Discard.
+// Reject is [Republish] for a dead-letter topic. Watermill has no reject of its own:
+// a Nack requeues. To drop a message, use [Discard].
 func Reject(publisher message.Publisher, topic string) Recoverer {
 	return publish(publisher, topic, Rejected)
 }
@@ -43,7 +43,7 @@ func Chain(recoverers ...Recoverer) Recoverer {
 				return verdict.check()
 			})
 			if err == nil {
-				verdict.FellBack = then(failures, verdict.FellBack)
+				verdict.RecoverErr = then(failures, verdict.RecoverErr)
 				return verdict, nil
 			}
 			failures = then(failures, err)
@@ -100,6 +100,7 @@ func publish(publisher message.Publisher, topic string, outcome Outcome) Recover
 			FirstAt:  failure.FirstFailedAt,
 			LastAt:   failure.LastFailedAt,
 		}.Write(headers)
+		headers[header.Format] = header.FormatVersion
 
 		parked := message.NewMessageWithContext(ctx, failure.Message.UUID, failure.Message.Payload)
 		for name, value := range headers {

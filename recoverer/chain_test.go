@@ -26,5 +26,5 @@ func TestAChainPassesOverEveryKindOfFailureAndKeepsTheReasons(t *testing.T) {
 	verdict, err := recoverer.Chain(append(broken, recoverer.Discard(), recoverer.Requeue())...).Recover(t.Context(), failure)
 	require.NoError(t, err)
 	assert.Equal(t, recoverer.Discarded, verdict.Outcome)
-	assert.ErrorContains(t, verdict.FellBack, "names no destination")
+	assert.ErrorContains(t, verdict.RecoverErr, "names no destination")
 }

@@ -29,10 +29,10 @@ func ExampleRepublish() {
 	fmt.Println(verdict.Outcome, verdict.Destination, err)
 
 	msg := <-parked
-	fmt.Println(msg.UUID, msg.Metadata.Get("x-exception"), msg.Metadata.Get("spillway-attempts"))
+	fmt.Println(msg.UUID, msg.Metadata.Get("x-exception"), msg.Metadata.Get("spillway-attempts"), msg.Metadata.Get("spillway-format"))
 	// Output:
 	// republished errors <nil>
-	// order-7 the bank is down 3
+	// order-7 the bank is down 3 1
 }
 
 func ExampleFunc() {
@@ -55,6 +55,6 @@ func ExampleChain() {
 	chain := recoverer.Chain(recoverer.Republish(broken, "errors"), recoverer.Requeue())
 
 	verdict, _ := chain.Recover(context.Background(), failure)
-	fmt.Println(verdict.Outcome, "because:", verdict.FellBack)
+	fmt.Println(verdict.Outcome, "because:", verdict.RecoverErr)
 	// Output: requeued because: cannot publish to topic "errors": Pub/Sub closed
 }

@@ -11,8 +11,8 @@ import (
 
 // Recoverer disposes of a failed message. It must be safe for concurrent use.
 type Recoverer interface {
-	// Recover does the work, and then says what it did. Unless the verdict is Requeued,
-	// the message is acked. After an error or a panic it is never acked.
+	// Recover does the work, and then says what it did. Unless the verdict is [Requeued], the message is acked.
+	// After an error or a panic the verdict is ignored: the next in the [Chain] takes over, or the message is requeued.
 	Recover(ctx context.Context, failure Failure) (Verdict, error)
 }
 
@@ -52,7 +52,7 @@ const (
 	Permanent Kind = "permanent"
 	// Undecodable is a message that could not be decoded.
 	Undecodable Kind = "undecodable"
-	// Crash is a message that reached the crash limit.
+	// Crash is a message that reached the crash limit. The preset parks it without asking a recoverer of yours.
 	Crash Kind = "crash"
 )
 
@@ -62,8 +62,8 @@ type Verdict struct {
 	// Destination names where the copy now is. Rejected, Republished and Delayed need one:
 	// without it the verdict counts as an error, since nothing shows that there is a copy.
 	Destination string
-	// FellBack is why the first choice did not work, if this was not it.
-	FellBack error
+	// RecoverErr is why an earlier recoverer failed, if this verdict is that of a fallback. [Chain] sets it.
+	RecoverErr error
 }
 
 // Outcome is what became of a delivery. Later releases may add outcomes.

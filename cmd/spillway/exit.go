@@ -58,7 +58,7 @@ func (a *app) exit(command *cobra.Command, err error) int {
 	if hint := new(advised); errors.As(err, hint) {
 		a.note("%s", hint.advice)
 	}
-	if errors.Is(err, errorqueue.ErrNotFound) {
+	if errors.Is(err, errorqueue.ErrNoMessage) {
 		return exitNotFound
 	}
 	return exitFailed

@@ -88,7 +88,7 @@ func TestShowPrintsTheStackPropertiesAndHeaders(t *testing.T) {
 
 	assert.Equal(t, `Message ID  m
 Origin      -
-Kind        republished
+Kind        external
 
 Error
   boom
@@ -112,7 +112,7 @@ func TestNothingInAMessageCanActOnTheTerminal(t *testing.T) {
 	o := newOperator(t, nil)
 	const hostile = "\x1b[2J\u009b\u202e\r\x7f"
 	o.park(amqp.Publishing{MessageId: hostile, Type: hostile, Body: []byte("\u202e\r\u0085"), Headers: amqp.Table{
-		"spillway-format": "1", "spillway-queue": hostile, "spillway-failure": hostile,
+		"spillway-format": "1", "spillway-queue": hostile, "spillway-kind": hostile,
 		"x-exception": hostile, "x-exception-stacktrace": hostile, hostile: amqp.Table{hostile: hostile},
 	}})
 

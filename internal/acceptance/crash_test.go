@@ -125,9 +125,29 @@ func TestOnlyTheMessageThatKillsTheProcessIsParked(t *testing.T) {
 		f.assertDepths(0, 1, 0)
 		parked := f.Take(f.errorQueue, 1)[0]
 		assert.Equal(t, "guilty", string(parked.Body))
-		assert.Subset(t, parked.Headers, table{"spillway-failure": "crash", "spillway-queue": f.queue, "spillway-handler": "handler"})
+		assert.Subset(t, parked.Headers, table{"spillway-kind": "crash", "spillway-queue": f.queue, "spillway-handler": "handler"})
 		assert.Contains(t, parked.Headers["x-exception"], "crash limit")
 	})
+}
+
+func TestAnEmptySideQueueHoldsUpNoHandler(t *testing.T) {
+	f := on(t, spillways)
+	f.settings.CrashLimit, f.settings.Concurrency = 2, 2
+	f.Name("work.suspects")
+	release := make(chan struct{})
+	defer close(release)
+	f.start(func(msg *message.Message) error {
+		if msg.UUID == "slow" {
+			<-release
+		}
+		return nil
+	})
+	f.send(order("slow"))
+	// The side queue is first looked at within this time.
+	for started := time.Now(); time.Since(started) < time.Second; {
+		f.send(order("quick"))
+		f.await(recoverer.Handled, 1)
+	}
 }
 
 func TestNeitherAShutdownNorALostConnectionCountsAsACrash(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/preset"
+	"github.com/spillway/spillway/presetv3"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -87,9 +88,31 @@ func TestBareMessagesAreHandledAndUndecodableOnesParkedRaw(t *testing.T) {
 		assert.Empty(t, f.callsOf("garbled"))
 		byBody := map[string]table{string(parked[0].Body): parked[0].Headers, string(parked[1].Body): parked[1].Headers}
 		assert.Subset(t, byBody["garbled"], table{
-			"schema": int32(9), "spillway-failure": "undecodable", "x-exception": "cannot decode the message: unknown schema",
+			"schema": int32(9), "spillway-kind": "undecodable", "x-exception": "cannot decode the message: unknown schema",
 		})
 		assert.Contains(t, byBody["explosive"]["x-exception"], "marshaler bug")
+	})
+}
+
+func TestAConfigThatIsPreparedTwiceStillParksWhatDoesNotDecode(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.config.Marshaler = fussyMarshaler{}
+		s := f.prepare()
+		var subscriber message.Subscriber
+		var err error
+		switch rabbit := s.rabbit.(type) {
+		case *preset.Preset:
+			subscriber, err = f.subscriberFor(rabbit, rabbit.Config())
+		case *presetv3.Preset:
+			subscriber, err = f.subscriberForV3(rabbit, rabbit.Config())
+		}
+		require.NoError(t, err)
+		s.router.AddConsumerHandler("handler", f.topic, subscriber, succeed)
+		s.run()
+		f.send(order("garbled"))
+		assert.Equal(t, "garbled", string(f.Take(f.deadQueue, 1)[0].Body))
+		assert.Empty(t, f.callsOf("garbled"))
+		assert.Empty(t, f.logged("used as it is"))
 	})
 }
 

@@ -192,6 +192,16 @@ func (f *fixture) callsOf(id string) []time.Time {
 	return slices.Clone(f.calls[id])
 }
 
+// failUntilCall returns a handler that first succeeds with a message at its nth call.
+func (f *fixture) failUntilCall(n int) message.NoPublishHandlerFunc {
+	return func(msg *message.Message) error {
+		if len(f.callsOf(msg.UUID)) < n {
+			return errDown
+		}
+		return nil
+	}
+}
+
 // assertPaced checks that a message's calls were never closer together than gap.
 func (f *fixture) assertPaced(id string, gap time.Duration) {
 	f.t.Helper()
@@ -218,6 +228,24 @@ func numbered(n int) (orders []amqp091.Publishing) {
 }
 
 func (f *fixture) send(messages ...amqp091.Publishing) { f.Publish("", f.queue, messages...) }
+
+// fillUp sends numbered messages until the queue refuses one, and returns how many it took.
+func (f *fixture) fillUp() (taken int) {
+	f.Do(func(channel *amqp091.Channel) error {
+		if err := channel.Confirm(false); err != nil {
+			return err
+		}
+		for _, next := range numbered(100) {
+			confirmation, err := channel.PublishWithDeferredConfirm("", f.queue, false, false, next)
+			if err != nil || !confirmation.Wait() {
+				return err
+			}
+			taken++
+		}
+		return errors.New("the queue has no end")
+	})
+	return taken
+}
 
 // await returns the next n events with this outcome, and passes over the others.
 func (f *fixture) await(outcome recoverer.Outcome, n int) (events []middleware.Event) {

@@ -108,7 +108,7 @@ func TestAPanicAnywhereStillEndsWithTheMessageParked(t *testing.T) {
 				f.assertDepths(0, 1, 0)
 
 				headers := f.Take(f.errorQueue, 1)[0].Headers
-				assert.Equal(t, "panic", headers["spillway-failure"])
+				assert.Equal(t, "panic", headers["spillway-kind"])
 				assert.Contains(t, headers["x-exception-stacktrace"], "handlers_test.go")
 				assert.NotContains(t, headers["x-exception"], "goroutine")
 				assert.Len(t, f.callsOf("bad"), 3)
@@ -174,6 +174,22 @@ func TestAFailingPublishOfReturnedMessagesIsPacedAndLosesNothing(t *testing.T) {
 	})
 }
 
+func TestAFailureInOuterMiddlewareIsPaced(t *testing.T) {
+	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
+		failing := f.failUntilCall(5)
+		f.outside = append(f.outside, func(h message.HandlerFunc) message.HandlerFunc {
+			return func(msg *message.Message) ([]*message.Message, error) {
+				_, err := h(msg)
+				return nil, errors.Join(err, failing(msg))
+			}
+		})
+		f.start(succeed)
+		f.send(order("one"))
+		f.await(recoverer.Handled, 5)
+		f.assertPaced("one", pause)
+	})
+}
+
 func TestAPublishInsideTheHandlerIsRetriedAndEndsParked(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		out := newOutbox(errDown)
@@ -206,6 +222,24 @@ func TestManualModeWaitsForEachKindOfVerdict(t *testing.T) {
 		f.finish(s)
 		f.assertDepths(0, 1, 1)
 		f.assertPaced("requeued", pause)
+	})
+}
+
+func TestManualModePublishesWhatAnAckingHandlerReturns(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.AcknowledgeMode = preset.AckManual
+		out := newOutbox(nil)
+		f.startWithOutbox(out, func(msg *message.Message) ([]*message.Message, error) {
+			msg.Ack()
+			if !f.driver.own {
+				<-msg.Context().Done() // Watermill's subscriber ends it after an ack
+			}
+			return message.Messages{message.NewMessage("receipt", nil)}, nil
+		})
+		f.send(numbered(20)...)
+		for range 20 {
+			assert.Equal(t, "receipt", testbroker.Receive(t, out.published).UUID)
+		}
 	})
 }
 

@@ -112,7 +112,7 @@ func TestALockedDownBroker(t *testing.T) {
 		require.ErrorContains(t, err, f.errorQueue)
 		require.ErrorContains(t, err, "topology.declare")
 
-		definitions, err := preset.Definitions(f.config, f.settings, f.topic)
+		definitions, err := preset.Definitions(f.config, f.settings, []string{f.topic})
 		require.NoError(t, err)
 		assert.NotContains(t, string(definitions), password)
 		load(t, definitions)

@@ -55,7 +55,7 @@ func TestAParkedMessageIsOneCopyAsDelivered(t *testing.T) {
 		assert.Subset(t, headers, table{
 			"x-exception": errDown.Error(), "x-exception-message": errDown.Error(), "x-retry-count": int64(0),
 			"x-original-exchange": "", "x-original-rk": f.queue, "x-original-routingKey": f.queue,
-			"spillway-queue": f.queue, "spillway-handler": "handler", "spillway-failure": "exhausted", "spillway-attempts": int64(3),
+			"spillway-queue": f.queue, "spillway-handler": "handler", "spillway-kind": "exhausted", "spillway-attempts": int64(3),
 			"spillway-expiration": "600000", "spillway-user-id": uri.Username, "spillway-cc": []any{bystander},
 		})
 		assert.NotContains(t, headers, "CC")
@@ -162,6 +162,8 @@ func TestOversizedTextsAndHeadersAreParkedAndReadable(t *testing.T) {
 		}
 		assert.Equal(t, roomy, parked[1].Headers["large"])
 		assert.Subset(t, parked[2].Headers, table{"small": "kept", "spillway-dropped-headers": "large", "spillway-queue": f.queue})
+		assert.NoError(t, f.await(recoverer.Republished, 3)[2].RecoverErr)
+		assert.Len(t, f.logged("did not fit in a frame: large"), 1)
 	})
 }
 
@@ -215,18 +217,50 @@ func TestRequeuesNeverUseUpAQuorumQueuesDeliveryLimit(t *testing.T) {
 			onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 				f.DeclareQueue(f.queue, arguments)
 				f.settings.Retry.Enabled, f.settings.RequeuePause = false, time.Millisecond
-				f.start(func(*message.Message) error {
-					if len(f.callsOf("one")) <= 25 {
-						return errDown
-					}
-					return nil
-				})
+				f.start(f.failUntilCall(26))
 				f.send(order("one"))
 				f.await(recoverer.Handled, 1)
 				f.assertPaced("one", time.Millisecond)
 			})
 		})
 	}
+}
+
+func TestAConfiguredDeliveryLimitOfOneIsNotUsedUp(t *testing.T) {
+	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
+		f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-delivery-limit": int32(1)}
+		f.settings.Retry.Enabled = false
+		s := f.start(f.failUntilCall(6))
+		f.send(order("one"))
+		f.await(recoverer.Handled, 1)
+		f.finish(s)
+		f.assertDepths(0, 0, 0)
+	})
+}
+
+func TestAMessageNearTheLimitOfAFullQueueIsRunAgainWithoutLeavingIt(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.config.Queue.Arguments = table{
+			"x-queue-type": "quorum", "x-delivery-limit": int32(2), "x-max-length": int32(1), "x-overflow": "reject-publish",
+		}
+		f.settings.Retry.Enabled = false
+		require.NoError(t, f.initialize())
+		// A quorum queue takes a few more than its limit.
+		sent := f.fillUp()
+		var done ledger
+		failing := f.failUntilCall(6)
+		s := f.start(func(msg *message.Message) error {
+			if msg.UUID == "0" && failing(msg) != nil {
+				return errDown
+			}
+			done.add(msg.UUID)
+			return nil
+		})
+		done.await(t, sent)
+		f.finish(s)
+		f.assertDepths(0, 0, 0)
+		f.assertPaced("0", pause)
+	})
 }
 
 func TestAUsersRecovererCanHandOverToThePresets(t *testing.T) {

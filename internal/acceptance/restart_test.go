@@ -39,13 +39,15 @@ func (l *ledger) add(id string) {
 	l.handled[id]++
 }
 
+func (l *ledger) count() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.handled)
+}
+
 func (l *ledger) await(t *testing.T, n int) {
 	t.Helper()
-	testbroker.Eventually(t, strconv.Itoa(n)+" different messages are handled", func() bool {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return len(l.handled) >= n
-	})
+	testbroker.Eventually(t, strconv.Itoa(n)+" different messages are handled", func() bool { return l.count() >= n })
 }
 
 // work takes a while, and gives up when its context ends, with an error that does not say so.
@@ -83,16 +85,20 @@ func TestTwentyRestartsUnderLoadLoseAndParkNothing(t *testing.T) {
 	onEachQueueType(t, drivers, func(t *testing.T, f *fixture) {
 		const total = 200
 		f.settings.Retry.MaxAttempts, f.settings.Prefetch = 1, 4
+		// Watermill's subscriber nacks as it stops, which moves a message to the back of the prefetched ones. A
+		// run that handles fewer than those can pass it over each time, until it reaches the delivery limit.
+		perRun := f.settings.Prefetch + 1
 		if f.driver.own {
-			f.settings.Concurrency = 2
+			f.settings.Concurrency, perRun = 2, 2
 		}
 		require.NoError(t, f.initialize())
 		f.send(numbered(total)...)
 
 		var done ledger
 		for round := range 20 {
+			before := done.count()
 			s := f.start(done.work(20 * time.Millisecond))
-			done.await(t, 2*(round+1))
+			done.await(t, min(before+perRun, total))
 			restart(s, round)
 		}
 		s := f.start(done.work(0))
@@ -159,6 +165,25 @@ func TestCloseEndsABackoffAfterAnOuterTimeoutHasPassed(t *testing.T) {
 		s.stop()
 		f.assertDepths(1, 0, 0)
 	})
+}
+
+func TestDrainTimeoutsNeverUseUpAQuorumQueuesDeliveryLimit(t *testing.T) {
+	f := on(t, spillways)
+	f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-delivery-limit": int32(4)}
+	f.settings.DrainTimeout = 0
+	require.NoError(t, f.initialize())
+	f.send(order("slow"))
+	for round := range 8 {
+		entered := make(chan struct{})
+		s := f.start(func(msg *message.Message) error {
+			close(entered)
+			<-msg.Context().Done()
+			return errDown
+		})
+		testbroker.Receive(t, entered)
+		restart(s, round)
+		f.assertDepths(1, 0, 0)
+	}
 }
 
 func TestRestartsNeverUseUpAQuorumQueuesDeliveryLimit(t *testing.T) {

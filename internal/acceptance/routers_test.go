@@ -28,14 +28,19 @@ type (
 // subscriberFor returns the driver's subscriber for a config other than the preset's.
 func (f *fixture) subscriberFor(rabbit frontDoor, config amqp.Config) (message.Subscriber, error) {
 	switch {
-	case f.driver.v3 && f.driver.own:
-		return rabbit.(*presetv3.Preset).NewSubscriberFor(asV3(config))
 	case f.driver.v3:
-		return amqpv3.NewSubscriber(rabbit.(*presetv3.Preset).ConfigFor(asV3(config)), f.logs)
+		return f.subscriberForV3(rabbit.(*presetv3.Preset), asV3(config))
 	case f.driver.own:
 		return rabbit.(*preset.Preset).NewSubscriberFor(config)
 	}
 	return amqp.NewSubscriber(rabbit.(*preset.Preset).ConfigFor(config), f.logs)
+}
+
+func (f *fixture) subscriberForV3(rabbit *presetv3.Preset, config amqpv3.Config) (message.Subscriber, error) {
+	if f.driver.own {
+		return rabbit.NewSubscriberFor(config)
+	}
+	return amqpv3.NewSubscriber(rabbit.ConfigFor(config), f.logs)
 }
 
 func TestOnePresetServesCQRSWithAQueuePerHandler(t *testing.T) {
@@ -82,7 +87,7 @@ func TestOnePresetServesCQRSWithAQueuePerHandler(t *testing.T) {
 		assert.Subset(t, f.Take(f.errorQueue, 1)[0].Headers,
 			table{"spillway-queue": f.Name("billing"), "correlation_id": "c-1", "traceparent": "00-ab", "x-retry-count": int64(1)})
 		assert.Subset(t, f.Take(f.deadQueue, 1)[0].Headers,
-			table{"spillway-queue": f.Name("shipping"), "spillway-failure": "undecodable", "spillway-attempts": int64(1)})
+			table{"spillway-queue": f.Name("shipping"), "spillway-kind": "undecodable", "spillway-attempts": int64(1)})
 		assert.Equal(t, "mail", f.await(recoverer.Handled, 1)[0].Handler)
 		assert.Len(t, f.callsOf("event"), 3, "once for mail, and twice for billing")
 	})

@@ -88,7 +88,7 @@ func TestTheQueuesOfFormat1AreStillTheOnesDeclared(t *testing.T) {
 	t.Parallel()
 	settings := preset.DefaultSettings()
 	settings.DelayedRetry, settings.CrashLimit, settings.Topology.QueueType = []time.Duration{1500 * ms, time.Minute}, 1, "quorum"
-	got, err := preset.Definitions(amqp.NewDurableQueueConfig("amqp://127.0.0.1/"), settings, "orders")
+	got, err := preset.Definitions(amqp.NewDurableQueueConfig("amqp://127.0.0.1/"), settings, []string{"orders"})
 	require.NoError(t, err)
 	want, err := os.ReadFile("testdata/topology.v1.json")
 	require.NoError(t, err)

@@ -166,6 +166,36 @@ func TestADrainLetsAHandlerFinishWithItsContextAndItsPublisher(t *testing.T) {
 	}
 }
 
+func TestAnIdleHandlerDoesNotCloseThePublisherThatItSharesWithABusyOne(t *testing.T) {
+	t.Parallel()
+	for round := range 2 {
+		f := newFixture(t, spillways, testbroker.Shared(t))
+		f.settings.DrainTimeout = time.Hour
+		s := f.prepare()
+		shared, idle := new(closable), f.Name("idle")
+		entered, release := make(chan struct{}), make(chan struct{})
+		s.router.AddHandler("idle", idle, s.subscriber, "out", shared, message.PassthroughHandler)
+		s.router.AddHandler("busy", f.topic, s.subscriber, "out", shared, func(msg *message.Message) ([]*message.Message, error) {
+			close(entered)
+			<-release
+			return message.Messages{msg}, nil
+		})
+		s.run()
+		f.send(order("one"))
+		testbroker.Receive(t, entered)
+
+		stopped := make(chan struct{})
+		go func() {
+			defer close(stopped)
+			restart(s, round)
+		}()
+		testbroker.Eventually(t, "the idle subscription has drained", func() bool { return f.Inspect(idle).Consumers == 0 })
+		close(release)
+		testbroker.Receive(t, stopped)
+		f.assertDepths(0, 0, 0)
+	}
+}
+
 func TestADrainEndsAtItsTimeoutOrWhenThePresetIsClosed(t *testing.T) {
 	t.Parallel()
 	for timeout, stop := range map[time.Duration]func(*service) error{

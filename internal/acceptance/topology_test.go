@@ -5,6 +5,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -203,6 +204,23 @@ func TestSettingsThatNeedSpillwaysSubscriberGetOneWarning(t *testing.T) {
 			assert.Len(t, lines, 1)
 		}
 	})
+}
+
+func TestInNoneModeConcurrencyWorksOnWatermillsSubscriber(t *testing.T) {
+	f := on(t, watermills)
+	f.settings.AcknowledgeMode, f.settings.Concurrency = preset.AckNone, 3
+	entered, release := make(chan struct{}, 3), make(chan struct{})
+	defer close(release)
+	f.start(func(*message.Message) error {
+		entered <- struct{}{}
+		<-release
+		return nil
+	})
+	f.send(numbered(3)...)
+	for range 3 {
+		testbroker.Receive(t, entered)
+	}
+	assert.Empty(t, f.logged("no effect"))
 }
 
 func TestAConfigForAnotherBrokerIsRefused(t *testing.T) {

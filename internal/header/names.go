@@ -21,10 +21,10 @@ const (
 const (
 	prefix = "spillway-"
 
-	// Format is on every AMQP copy, and holds FormatVersion.
+	// Format is on every copy, and holds FormatVersion.
 	Format = prefix + "format"
 	// Kind is on parked copies only, which tells them from copies on their way back to a handler.
-	Kind          = prefix + "failure"
+	Kind          = prefix + "kind"
 	Queue         = prefix + "queue"
 	Topic         = prefix + "topic"
 	Handler       = prefix + "handler"

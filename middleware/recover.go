@@ -43,7 +43,7 @@ func (r Recover) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		panic(errors.New("invalid middleware.Recover: RequeuePause must not be negative"))
 	}
 	ordinary := cmp.Or(r.Recoverer, recoverer.Requeue())
-	// A chain of one guards the recoverer and checks its verdict.
+	// A chain of one checks the recoverer's verdict.
 	s := settler{
 		ordinary: recoverer.Chain(ordinary),
 		poison:   recoverer.Chain(cmp.Or(r.PoisonRecoverer, ordinary)),
@@ -55,7 +55,7 @@ func (r Recover) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		state := flow.Of(msg)
 		ctx := msg.Context()
 		delivered := msg
-		if !state.Untouched {
+		if !state.Shielded {
 			delivered = clone(ctx, msg)
 		}
 		switch {
@@ -142,7 +142,7 @@ func (s settler) decide(msg *message.Message, state *flow.State, err error, live
 		event.Outcome = recoverer.Requeued
 	default:
 		failure := describe(msg, state, err)
-		verdict, recoverErr := s.recover(ctx, failure)
+		verdict, recoverErr := s.recover(ctx, state, failure)
 		if event.Outcome = cmp.Or(verdict.Outcome, recoverer.Requeued); event.Outcome != recoverer.Delayed {
 			event.Kind = failure.Kind
 		}
@@ -158,13 +158,17 @@ func (s settler) decide(msg *message.Message, state *flow.State, err error, live
 	return event
 }
 
-func (s settler) recover(ctx context.Context, failure recoverer.Failure) (recoverer.Verdict, error) {
+func (s settler) recover(ctx context.Context, state *flow.State, failure recoverer.Failure) (recoverer.Verdict, error) {
 	ctx, release := flow.WithoutDeadline(ctx)
 	defer release()
+	chosen := s.ordinary
 	if IsPermanent(failure.Err) {
-		return s.poison.Recover(ctx, failure)
+		chosen = s.poison
 	}
-	return s.ordinary.Recover(ctx, failure)
+	if !state.Shielded {
+		chosen = flow.Shield(chosen)
+	}
+	return chosen.Recover(ctx, failure)
 }
 
 func describe(msg *message.Message, state *flow.State, err error) recoverer.Failure {

@@ -80,12 +80,12 @@ func unmarshal(marshaler amqp.Marshaler, raw *amqp091.Delivery, convert func(any
 		}
 	}
 
-	guard.Run(func() (err error) {
+	err = guard.Catch(func() (err error) {
 		if msg, err = marshaler.Unmarshal(view); err == nil && msg == nil {
 			return errors.New("the marshaler returned no message")
 		}
 		return err
-	}, func(failure error) { err = failure })
+	})
 	return msg, err
 }
 

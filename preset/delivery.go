@@ -97,7 +97,7 @@ func (p *Preset) claim(msg *message.Message) *delivery {
 		d.attach(ctx, msg)
 	}
 	d.claimed, d.handler = true, handler
-	d.state.Untouched = true
+	d.state.Shielded = true
 
 	if wire.IsReturning(d.raw.Headers) {
 		d.state.Attempts = header.Count(d.raw.Headers[header.Attempts])

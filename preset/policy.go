@@ -8,6 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/recoverer"
 )
@@ -101,10 +102,10 @@ func (p *policy) recoverers() (ordinary, poison recoverer.Recoverer) {
 	default:
 		ordinary, poison = p.Recoverer, p.PoisonRecoverer
 		if p.hooks.recoverer != nil {
-			ordinary = recoverer.Chain(p.hooks.recoverer, Republish)
+			ordinary = recoverer.Chain(flow.Shield(p.hooks.recoverer), Republish)
 		}
 		if p.hooks.poison != nil {
-			poison = recoverer.Chain(p.hooks.poison, Reject)
+			poison = recoverer.Chain(flow.Shield(p.hooks.poison), Reject)
 		}
 	}
 	return p.afterLastRound(ordinary), unlessCrashed(poison)

@@ -5,6 +5,9 @@ package preset
 //
 //go:noinline
 func growStack(index int) byte {
-	var frame [4 << 10]byte
+	if index == 0 {
+		return 0 // the frame has been reserved, and need not be cleared
+	}
+	var frame [8 << 10]byte
 	return frame[index]
 }

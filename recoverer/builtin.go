@@ -36,7 +36,7 @@ func Chain(recoverers ...Recoverer) Recoverer {
 		var failures error
 		for _, next := range recoverers {
 			var verdict Verdict
-			err := guard.Call(func() (err error) {
+			err := guard.Catch(func() (err error) {
 				if verdict, err = next.Recover(ctx, failure); err != nil {
 					return err
 				}

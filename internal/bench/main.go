@@ -38,10 +38,10 @@ func races(messages int) []race {
 
 	noWait := func(s *preset.Settings) { s.Retry.InitialInterval, s.Concurrency = 0, 64 }
 	delayed := func(s *preset.Settings) { s.Retry.MaxAttempts, s.DelayedRetry = 1, []time.Duration{time.Hour} }
-	withAndWithout := func(consume consumer, prefetch int) []contender {
+	withAndWithout := func(consume consumer, messages, prefetch int) []contender {
 		return []contender{
-			{"none failing", consume, load{messages: 500, prefetch: prefetch}},
-			{"2% failing", consume, load{messages: 500, prefetch: prefetch, failEvery: 50}},
+			{"none failing", consume, load{messages: messages, prefetch: prefetch}},
+			{"2% failing", consume, load{messages: messages, prefetch: prefetch, failEvery: 50}},
 		}
 	}
 	return []race{
@@ -57,9 +57,9 @@ func races(messages int) []race {
 			{"preset, Spillway's subscriber", onSpillways(noWait), failing},
 		}},
 		{"Backlog", []contender{{"once", onSpillways(nil), healthy}, {"ten times", onSpillways(nil), backlog}}},
-		{"Delayed retry, Watermill's subscriber, prefetch 1", withAndWithout(onWatermills(delayed), 1)},
-		{"Delayed retry, Spillway's subscriber, prefetch 1", withAndWithout(onSpillways(delayed), 1)},
-		{"Delayed retry, Spillway's subscriber, prefetch 250", withAndWithout(onSpillways(delayed), 250)},
+		{"Delayed retry, Watermill's subscriber, prefetch 1", withAndWithout(onWatermills(delayed), 500, 1)},
+		{"Delayed retry, Spillway's subscriber, prefetch 1", withAndWithout(onSpillways(delayed), 500, 1)},
+		{"Delayed retry, Spillway's subscriber, prefetch 250", withAndWithout(onSpillways(delayed), messages/2, 250)},
 	}
 }
 

@@ -23,8 +23,8 @@ type State struct {
 	OnYield func()
 	Yielded bool
 
-	// Untouched promises that the handler is given copies only, so that the message stays as it was delivered.
-	Untouched bool
+	// Shielded promises that users' code is given copies of the message only, and runs on goroutines of its own.
+	Shielded bool
 	// WaitsInBroker leaves the wait that an error asks for to the recoverer.
 	WaitsInBroker bool
 

@@ -23,6 +23,12 @@ func Go(work func() error) <-chan error {
 // Call is Go, waited for.
 func Call(work func() error) error { return <-Go(work) }
 
+// Catch is Call for panics only, and so needs no goroutine.
+func Catch(work func() error) (err error) {
+	Run(work, func(failure error) { err = failure })
+	return err
+}
+
 // Run calls work on this goroutine, and then finish, however work ended.
 // After a Goexit, finish is the last thing that the goroutine does.
 func Run(work func() error, finish func(error)) {

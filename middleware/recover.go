@@ -86,8 +86,12 @@ func (r Recover) Middleware(h message.HandlerFunc) message.HandlerFunc {
 			if failure != nil || flow.Closed(msg.Nacked()) {
 				produced = nil
 			}
-			err = s.settle(delivered, state, s.decide(delivered, state, failure, msg))
-			ack = err == nil
+			event := s.decide(delivered, state, failure, msg)
+			err = s.settle(delivered, state, event)
+			// There is a copy, so a failure in outer middleware must not bring the original back too.
+			if ack = err == nil; ack && event.Destination != "" {
+				msg.Ack()
+			}
 		})
 		returning = true
 		return produced, err

@@ -112,22 +112,13 @@ func (r Retry) validate() error {
 
 // timeout returns the time that each attempt gets, or 0 for no limit.
 func (r Retry) timeout(ctx context.Context) time.Duration {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return r.AttemptTimeout
-	}
-	left := max(time.Until(deadline), 1)
-	return min(cmp.Or(r.AttemptTimeout, left), left)
+	left := flow.TimeLeft(ctx)
+	return min(cmp.Or(r.AttemptTimeout, left), cmp.Or(left, r.AttemptTimeout))
 }
 
 func runAttempt(h message.HandlerFunc, msg *message.Message, number int, timeout time.Duration) ([]*message.Message, error) {
-	ctx, release := flow.WithoutDeadline(msg.Context())
+	ctx, release := flow.WithNewTimeout(msg.Context(), timeout)
 	defer release()
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
 
 	twin := clone(context.WithValue(ctx, attemptKey{}, number), msg)
 	produced, err := callWith(h, twin, msg)

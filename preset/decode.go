@@ -48,6 +48,7 @@ func (d *delivery) decode() (*message.Message, error) {
 			msg, err = unmarshal(d.source.config.Marshaler, d.raw, asText)
 		}
 		if err == nil {
+			d.admit(msg)
 			return msg, nil
 		}
 		d.fault = flow.Fault{Kind: recoverer.Undecodable, Err: fmt.Errorf("cannot decode the message: %w", err)}

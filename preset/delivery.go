@@ -5,6 +5,7 @@ import (
 	"maps"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 	"weak"
 
@@ -44,6 +45,11 @@ type delivery struct {
 	source  *source
 	channel *channelState
 	own     *consumer.Delivery
+
+	// replaced is true if a copy has taken its place, and the handler need not see it.
+	replaced bool
+	// pauseOnNack is the time.Duration that the channel's next message waits if this one is nacked.
+	pauseOnNack atomic.Int64
 
 	// The rest is complete once the middleware has claimed the delivery.
 	claimed bool

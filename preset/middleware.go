@@ -29,7 +29,11 @@ func (p *Preset) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		growStack(0)
 		d := p.claim(msg)
 		if d.channel != nil {
+			d.channel.route.Store(d.route)
 			d.channel.markGuarded()
+		}
+		if d.replaced {
+			return nil, nil
 		}
 		if d.fault != nil {
 			if flow.Closed(msg.Nacked()) {

@@ -16,7 +16,6 @@ import (
 type pipeline struct {
 	handle message.HandlerFunc
 	pause  time.Duration
-	nacks  lateNacks
 }
 
 func (p *Preset) newPipeline(policy *policy, h message.HandlerFunc) *pipeline {
@@ -25,30 +24,37 @@ func (p *Preset) newPipeline(policy *policy, h message.HandlerFunc) *pipeline {
 
 func (l *pipeline) run(msg *message.Message, d *delivery) ([]*message.Message, error) {
 	d.pause = l.pause
-	ctx := msg.Context()
-	// Late nacks count toward the delivery limit too, and their messages may come back long after the pause.
-	if resumeAt := l.nacks.resumeAt(l.pause); !resumeAt.IsZero() &&
-		d.state.Wait(ctx, time.Until(resumeAt)) && d.route.renewOnRequeue(d.raw.Headers) && d.renew(ctx) == nil {
-		return nil, nil
-	}
+	d.pauseOnNack.Store(int64(l.pause))
+	ctx, attempts := msg.Context(), d.state.Attempts
+	allowed := flow.TimeLeft(ctx)
 
-	for attempts := d.state.Attempts; ; d.state.Attempts = attempts {
-		produced, err := l.handle(msg)
-		if err == nil {
-			for _, out := range produced {
-				withoutBookkeeping(out, d.raw)
-			}
-			l.nacks.watch(msg)
-			return produced, nil
-		}
+	produced, err := l.handle(msg)
+	for err != nil {
 		switch d.requeue(ctx) {
 		case copied:
+			msg.Ack() // now, or an outer middleware's failure would keep both
 			return nil, nil
 		case returned:
+			d.pauseOnNack.Store(0) // it has had its pause
 			return nil, err
 		case keptBack:
+			d.state.Attempts = attempts
+			produced, err = l.handleAgain(msg, allowed)
 		}
 	}
+	for _, out := range produced {
+		withoutBookkeeping(out, d.raw)
+	}
+	return produced, nil
+}
+
+// handleAgain starts the message's deadline afresh, as a new delivery would.
+func (l *pipeline) handleAgain(msg *message.Message, allowed time.Duration) ([]*message.Message, error) {
+	defer msg.SetContext(msg.Context())
+	ctx, release := flow.WithNewTimeout(msg.Context(), allowed)
+	defer release()
+	msg.SetContext(ctx)
+	return l.handle(msg)
 }
 
 // way is how a message gets its next delivery.
@@ -65,28 +71,20 @@ const (
 )
 
 func (d *delivery) requeue(ctx context.Context) way {
-	for !d.state.ShuttingDown(ctx) && d.route.renewOnRequeue(d.raw.Headers) {
-		err := d.renew(ctx)
-		if err == nil {
-			return copied
-		}
-		if !d.route.nearLimit(d.raw.Headers) || errors.Is(err, broker.ErrClosed) {
-			break
-		}
-		d.preset.logger.Error("Message is held back, because it is near the queue's delivery limit", err,
-			watermill.LogFields{"queue": d.route.queue})
-		// One that has given its place to another handler holds up nobody, and must not run beside that one.
-		if d.own == nil || !d.state.Yielded {
-			d.state.Yielded = false
-			return keptBack
-		}
-		d.state.Wait(ctx, d.pause)
+	if d.state.ShuttingDown(ctx) || !d.route.renewOnRequeue(d.raw.Headers) {
+		return returned
 	}
-	return returned
-}
-
-func (d *delivery) renew(ctx context.Context) error {
 	live, release := flow.WithoutDeadline(ctx)
 	defer release()
-	return d.preset.toTail(live, d.route, d.raw)
+	err := d.preset.toTail(live, d.route, d.raw)
+	if err == nil {
+		return copied
+	}
+	if !d.route.nearLimit(d.raw.Headers) || errors.Is(err, broker.ErrClosed) || d.own != nil && !d.own.Resume() {
+		return returned
+	}
+	d.state.Yielded = false
+	d.preset.logger.Error("Message is held back, because it is near the queue's delivery limit", err,
+		watermill.LogFields{"queue": d.route.queue})
+	return keptBack
 }

@@ -93,17 +93,25 @@ func (s *source) newRoute(queue string) *route {
 // routeOf returns the route of a topic that Watermill's subscriber has subscribed to.
 func (s *source) routeOf(topic string) *route {
 	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if r := s.routes[topic]; r != nil {
+	r := s.routes[topic]
+	s.mu.RUnlock()
+	if r != nil {
 		return r
 	}
 	// A subscriber decorator may have renamed the topic.
+	return cmp.Or(s.soleRoute(), routeWithoutQueue(s.preset.settings.Topology, topic))
+}
+
+// soleRoute returns nil unless Watermill's subscriber has subscribed to exactly one topic.
+func (s *source) soleRoute() *route {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
 	if len(s.routes) == 1 {
 		for _, r := range s.routes {
 			return r
 		}
 	}
-	return routeWithoutQueue(s.preset.settings.Topology, topic)
+	return nil
 }
 
 // stockConfig returns the config for Watermill's subscriber.

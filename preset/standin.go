@@ -27,6 +27,10 @@ type channelState struct {
 	guarded     chan struct{}
 	markGuarded func()
 	probed      atomic.Bool
+
+	// route is known once the channel is guarded.
+	route      atomic.Pointer[route]
+	outerNacks outerNacks
 }
 
 func (p *Preset) stateOf(acknowledger amqp091.Acknowledger) *channelState {
@@ -58,6 +62,7 @@ func (p *Preset) stateOf(acknowledger amqp091.Acknowledger) *channelState {
 func (d *delivery) standIn() (*message.Message, error) {
 	msg := message.NewMessage(wire.Text(d.raw.Headers[amqp.DefaultMessageUUIDHeaderKey]), nil)
 	if flow.Closed(d.channel.guarded) {
+		d.admit(msg)
 		return msg, nil
 	}
 	awaited := d.preset.inUse

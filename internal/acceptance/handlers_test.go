@@ -174,22 +174,6 @@ func TestAFailingPublishOfReturnedMessagesIsPacedAndLosesNothing(t *testing.T) {
 	})
 }
 
-func TestAFailureInOuterMiddlewareIsPaced(t *testing.T) {
-	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
-		failing := f.failUntilCall(5)
-		f.outside = append(f.outside, func(h message.HandlerFunc) message.HandlerFunc {
-			return func(msg *message.Message) ([]*message.Message, error) {
-				_, err := h(msg)
-				return nil, errors.Join(err, failing(msg))
-			}
-		})
-		f.start(succeed)
-		f.send(order("one"))
-		f.await(recoverer.Handled, 5)
-		f.assertPaced("one", pause)
-	})
-}
-
 func TestAPublishInsideTheHandlerIsRetriedAndEndsParked(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		out := newOutbox(errDown)

@@ -9,10 +9,12 @@ import (
 	"unicode/utf8"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	stock "github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
@@ -239,28 +241,46 @@ func TestAConfiguredDeliveryLimitOfOneIsNotUsedUp(t *testing.T) {
 }
 
 func TestAMessageNearTheLimitOfAFullQueueIsRunAgainWithoutLeavingIt(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
-		f.config.Queue.Arguments = table{
-			"x-queue-type": "quorum", "x-delivery-limit": int32(2), "x-max-length": int32(1), "x-overflow": "reject-publish",
-		}
-		f.settings.Retry.Enabled = false
-		require.NoError(t, f.initialize())
-		// A quorum queue takes a few more than its limit.
-		sent := f.fillUp()
-		var done ledger
-		failing := f.failUntilCall(6)
-		s := f.start(func(msg *message.Message) error {
-			if msg.UUID == "0" && failing(msg) != nil {
-				return errDown
-			}
-			done.add(msg.UUID)
-			return nil
+	for name, arrange := range map[string]func(*fixture){
+		"auto":   func(*fixture) {},
+		"manual": func(f *fixture) { f.settings.AcknowledgeMode = preset.AckManual },
+		// All the pauses together outlast it.
+		"outer timeout": func(f *fixture) { f.outside = append(f.outside, stock.Timeout(10*pause)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachSubscriber(t, func(t *testing.T, f *fixture) {
+				f.config.Queue.Arguments = table{
+					"x-queue-type": "quorum", "x-delivery-limit": int32(2), "x-max-length": int32(1), "x-overflow": "reject-publish",
+				}
+				f.settings.Retry.Enabled = false
+				arrange(f)
+				var done ledger
+				filled, failing := make(chan int, 1), f.failUntilCall(15)
+				s := f.start(func(msg *message.Message) error {
+					if msg.UUID == "stuck" && len(f.callsOf("stuck")) == 2 {
+						filled <- f.fillUp()
+					}
+					verdict := msg.Nack
+					if msg.UUID != "stuck" || failing(msg) == nil {
+						done.add(msg.UUID)
+						verdict = msg.Ack
+					}
+					if f.settings.AcknowledgeMode == preset.AckManual {
+						time.AfterFunc(time.Millisecond, func() { verdict() })
+					} else {
+						verdict()
+					}
+					return nil
+				})
+				f.send(order("stuck"))
+				done.await(t, 1+testbroker.Receive(t, filled))
+				f.finish(s)
+				f.assertDepths(0, 0, 0)
+				f.assertPaced("stuck", pause)
+				assert.NotEmpty(t, f.logged("held back"))
+			})
 		})
-		done.await(t, sent)
-		f.finish(s)
-		f.assertDepths(0, 0, 0)
-		f.assertPaced("0", pause)
-	})
+	}
 }
 
 func TestAUsersRecovererCanHandOverToThePresets(t *testing.T) {

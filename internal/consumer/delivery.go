@@ -26,8 +26,11 @@ type Delivery struct {
 	cancel context.CancelFunc
 
 	mu sync.Mutex
-	// occupies is the session in which the delivery takes a handler's place, for as long as it does.
-	occupies    *session
+	// session is where the delivery takes a handler's place. It is nil for a suspect, and once the delivery has ended.
+	session *session
+	// vacated is true while it has given up that place, and replaced once another worker has taken over from its own.
+	vacated, replaced bool
+
 	holds       int
 	released    chan struct{}
 	rejectOnAck bool
@@ -54,11 +57,25 @@ func (d *Delivery) Release() {
 func (d *Delivery) Yield() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if n := d.occupies; n != nil {
-		d.occupies = nil
-		n.vacate()
+	n := d.session
+	if n == nil || d.vacated {
+		return
+	}
+	n.vacate()
+	if !d.replaced {
 		n.running.Go(n.work)
 	}
+	d.vacated, d.replaced = true, true
+}
+
+// Resume waits for a handler's place, if Yield has given it up. It reports false if the intake ends first.
+func (d *Delivery) Resume() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.session != nil && d.vacated {
+		d.vacated = !d.session.occupy()
+	}
+	return !d.vacated
 }
 
 // RejectOnAck makes the message's Ack a basic.reject.
@@ -102,8 +119,8 @@ func (d *Delivery) await(abandoned <-chan struct{}) verdict {
 	return requeue
 }
 
-// finish waits for every Hold to be released, and ends the delivery. It reports whether that still had its place.
-func (d *Delivery) finish(abandoned <-chan struct{}) (hadPlace bool) {
+// finish waits for every Hold to be released, and ends the delivery. It reports whether its worker has been replaced.
+func (d *Delivery) finish(abandoned <-chan struct{}) (replaced bool) {
 	if released := d.whenReleased(); released != nil {
 		select {
 		case <-released:
@@ -114,11 +131,11 @@ func (d *Delivery) finish(abandoned <-chan struct{}) (hadPlace bool) {
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if hadPlace = d.occupies != nil; hadPlace {
-		d.occupies.vacate()
-		d.occupies = nil
+	if d.session != nil && !d.vacated {
+		d.session.vacate()
 	}
-	return hadPlace
+	d.session = nil
+	return d.replaced
 }
 
 // whenReleased returns nil if there is no Hold, as there usually is not by the time of the verdict.

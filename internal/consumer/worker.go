@@ -22,7 +22,7 @@ func (n *session) consume() error {
 func (n *session) work() {
 	for d := n.next(); d != nil; d = n.next() {
 		n.settle(&d.Delivery, d.await(n.abandoned))
-		if hadPlace := d.finish(n.abandoned); !hadPlace {
+		if replaced := d.finish(n.abandoned); replaced {
 			return
 		}
 	}
@@ -46,7 +46,7 @@ func (n *session) next() *Delivery {
 		case n.suspects != nil && d.Redelivered && n.suspects.detain(d.Delivery):
 			n.acks.ack(d.DeliveryTag)
 		case n.occupy():
-			d.occupies = n
+			d.session = n
 			n.dispatch(d)
 			return d
 		default:

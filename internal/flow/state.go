@@ -3,7 +3,6 @@ package flow
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -78,26 +77,6 @@ func (s *State) Wait(ctx context.Context, d time.Duration) bool {
 	case <-s.Stopping:
 	}
 	return !s.ShuttingDown(ctx)
-}
-
-// Cancelled tells a shutdown from a deadline, which is a failure.
-func Cancelled(ctx context.Context) bool { return errors.Is(ctx.Err(), context.Canceled) }
-
-// WithoutDeadline returns a context that ends when ctx is cancelled, but not when its deadline passes.
-func WithoutDeadline(ctx context.Context) (_ context.Context, release func()) {
-	if _, ok := ctx.Deadline(); !ok {
-		return ctx, func() {}
-	}
-	live, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		if Cancelled(ctx) {
-			cancel()
-		}
-	})
-	return live, func() {
-		stop()
-		cancel()
-	}
 }
 
 // Closed reports whether a signal, such as that of msg.Acked, has been given.

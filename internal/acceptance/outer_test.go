@@ -1,0 +1,92 @@
+package acceptance
+
+import (
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	stock "github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/recoverer"
+)
+
+// failAfterwards is middleware that fails after the handler has run, as a commit can.
+func failAfterwards(commit message.NoPublishHandlerFunc) message.HandlerMiddleware {
+	return func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			_, err := h(msg)
+			return nil, errors.Join(err, commit(msg))
+		}
+	}
+}
+
+func TestAFailureInOuterMiddlewareIsPacedAndMultipliesNothing(t *testing.T) {
+	onEachQueueType(t, drivers, func(_ *testing.T, f *fixture) {
+		f.outside = append(f.outside, failAfterwards(f.failUntilCall(10)))
+		s := f.start(succeed)
+		f.send(order("one"))
+		f.await(recoverer.Handled, 10)
+		f.finish(s)
+		f.assertDepths(0, 0, 0)
+		f.assertPaced("one", pause)
+		assert.Len(f.t, f.callsOf("one"), 10)
+	})
+}
+
+func TestAnOpenCircuitBreakerNeitherSpinsNorUsesUpTheDeliveryLimit(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		const refusals = 12
+		f.DeclareQueue(f.queue, table{"x-queue-type": "quorum", "x-delivery-limit": int32(3)})
+		var asked atomic.Int32
+		f.outside = append(f.outside, func(h message.HandlerFunc) message.HandlerFunc {
+			return func(msg *message.Message) ([]*message.Message, error) {
+				if asked.Add(1) <= refusals {
+					return nil, errDown
+				}
+				return h(msg)
+			}
+		})
+		s := f.start(succeed)
+		started := time.Now()
+		f.send(order("one"))
+		f.await(recoverer.Handled, 1)
+		// Every third delivery is only replaced by a copy.
+		assert.GreaterOrEqual(t, time.Since(started), refusals*2/3*pause)
+		f.finish(s)
+		f.assertDepths(0, 0, 0)
+		assert.Len(t, f.callsOf("one"), 1)
+	})
+}
+
+func TestAFailureInOuterMiddlewareDoesNotBringBackWhatWasDelayedOrParked(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.Retry.MaxAttempts, f.settings.DelayedRetry = 1, []time.Duration{0, 0}
+		f.outside = append(f.outside, failAfterwards(fail))
+		s := f.start(fail)
+		f.send(order("one"))
+		f.await(recoverer.Republished, 1)
+		f.finish(s)
+		f.assertDepths(0, 1, 0)
+		assert.Len(t, f.callsOf("one"), 3)
+	})
+}
+
+func TestThePauseAfterAnOuterFailureIsNotTakenFromAnOuterTimeout(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.RequeuePause = 500 * time.Millisecond
+		deadlines := make(chan time.Time, 2)
+		f.outside = append(f.outside, stock.Timeout(time.Hour), failAfterwards(f.failUntilCall(2)))
+		f.start(func(msg *message.Message) error {
+			deadline, _ := msg.Context().Deadline()
+			deadlines <- deadline
+			return nil
+		})
+		f.send(order("one"))
+		first, second := testbroker.Receive(t, deadlines), testbroker.Receive(t, deadlines)
+		assert.GreaterOrEqual(t, second.Sub(first), f.settings.RequeuePause)
+	})
+}

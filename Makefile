@@ -33,7 +33,9 @@ chaos-short: $(TOXIPROXY)
 	@$(CHAOS) -short $(CHAOSFLAGS)
 
 FUZZTIME ?= 30s
+# By default, shrinking one new input can take longer than the whole run.
+FUZZ := go test -run '^$$' -fuzz Fuzz -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 fuzz:
-	go test ./internal/wire -run '^$$' -fuzz FuzzCopy -fuzztime $(FUZZTIME)
-	go test ./preset -run '^$$' -fuzz FuzzParseSettings -fuzztime $(FUZZTIME)
-	go test ./errorqueue -run '^$$' -fuzz Fuzz -fuzztime $(FUZZTIME)
+	$(FUZZ) ./internal/wire
+	$(FUZZ) ./preset
+	$(FUZZ) ./errorqueue

@@ -18,19 +18,20 @@ type outerNacks struct {
 	seen      bool
 }
 
+// watched does not hold the message itself, which would keep it in inTransit for ever if it never arrives.
 type watched struct {
-	msg      *message.Message
-	delivery *delivery
+	acked, nacked <-chan struct{}
+	delivery      *delivery
 }
 
 // owed returns the pause that the nacks since the last call have yet to be given.
 func (o *outerNacks) owed() (pause time.Duration) {
 	o.unsettled = slices.DeleteFunc(o.unsettled, func(w watched) bool {
-		if flow.Closed(w.msg.Nacked()) {
+		if flow.Closed(w.nacked) {
 			pause = max(pause, time.Duration(w.delivery.pauseOnNack.Load()))
 			return true
 		}
-		return flow.Closed(w.msg.Acked())
+		return flow.Closed(w.acked)
 	})
 	o.seen = o.seen || pause > 0
 	return pause
@@ -51,5 +52,5 @@ func (d *delivery) admit(msg *message.Message) {
 		}
 	}
 	d.pauseOnNack.Store(int64(d.preset.settings.RequeuePause))
-	nacks.unsettled = append(nacks.unsettled, watched{msg, d})
+	nacks.unsettled = append(nacks.unsettled, watched{msg.Acked(), msg.Nacked(), d})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/components/cqrs"
@@ -15,10 +16,19 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
-// runOnGoChannel sends each payload through a router, and returns when all have been acked.
+// runOnGoChannel sends the payloads through a router one at a time, and returns when all have been acked.
 func runOnGoChannel(handler message.NoPublishHandlerFunc, payloads []string, middlewares ...message.HandlerMiddleware) {
 	pubSub := gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, nil)
 	router := message.NewDefaultRouter(nil)
+	// A handler's own ack comes before its outcome is reported, so the next message has to wait for more than that.
+	var running sync.WaitGroup
+	router.AddMiddleware(func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			running.Add(1)
+			defer running.Done()
+			return h(msg)
+		}
+	})
 	router.AddMiddleware(middlewares...)
 	router.AddConsumerHandler("charge", "orders", pubSub, handler)
 	go func() { _ = router.Run(context.Background()) }()
@@ -26,6 +36,7 @@ func runOnGoChannel(handler message.NoPublishHandlerFunc, payloads []string, mid
 	<-router.Running()
 	for _, payload := range payloads {
 		_ = pubSub.Publish("orders", message.NewMessage(payload, []byte(payload)))
+		running.Wait()
 	}
 }
 

@@ -113,7 +113,10 @@ func (r Retry) validate() error {
 // timeout returns the time that each attempt gets, or 0 for no limit.
 func (r Retry) timeout(ctx context.Context) time.Duration {
 	left := flow.TimeLeft(ctx)
-	return min(cmp.Or(r.AttemptTimeout, left), cmp.Or(left, r.AttemptTimeout))
+	if left == 0 {
+		return r.AttemptTimeout
+	}
+	return min(cmp.Or(r.AttemptTimeout, left), left)
 }
 
 func runAttempt(h message.HandlerFunc, msg *message.Message, number int, timeout time.Duration) ([]*message.Message, error) {

@@ -99,7 +99,10 @@ func (s *source) routeOf(topic string) *route {
 		return r
 	}
 	// A subscriber decorator may have renamed the topic.
-	return cmp.Or(s.soleRoute(), routeWithoutQueue(s.preset.settings.Topology, topic))
+	if r := s.soleRoute(); r != nil {
+		return r
+	}
+	return routeWithoutQueue(s.preset.settings.Topology, topic)
 }
 
 // soleRoute returns nil unless Watermill's subscriber has subscribed to exactly one topic.

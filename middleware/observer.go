@@ -34,7 +34,7 @@ type Event struct {
 	// Wait is the pause that follows, for Retried and Requeued.
 	Wait time.Duration
 
-	// Kind is set if the message went to a recoverer, and Destination if that made a copy.
+	// Kind is set if the message went to a recoverer and was not Delayed, and Destination if there is a copy.
 	Kind        recoverer.Kind
 	Destination string
 	// RecoverErr is why a recoverer failed. The Outcome is then that of its fallback, or Requeued.

@@ -13,7 +13,7 @@ import (
 	"github.com/spillway/spillway/preset"
 )
 
-// What needs a broker is tested in internal/acceptance.
+// What needs a broker is tested in test/acceptance.
 func TestMain(m *testing.M) { testbroker.Main(m) }
 
 func unreachable() (config amqp.Config, host string) {

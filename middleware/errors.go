@@ -24,6 +24,14 @@ func RetryAfter(err error, d time.Duration) error {
 	return &marked{error: cmp.Or(err, errAsked), mark: mark{wish: retryLater, after: max(d, 0)}}
 }
 
+// Unavailable marks err as the fault of a dependency and not of the message. Unavailable(nil) is nil.
+func Unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &marked{error: err, mark: mark{wish: retryLater}}
+}
+
 // Requeue sends the message back to its queue after the usual pause, with no retry and no recoverer.
 // It is not counted: a handler that always returns it sees the message for ever.
 func Requeue(err error) error {

@@ -17,6 +17,13 @@ type Settings struct {
 	// Default 1, which keeps the order. Needs a Subscriber, except with AckNone.
 	Concurrency int
 
+	// OrderBy (order-by) names a metadata key. Messages with the same value for it are handled one at a time and in
+	// the queue's order, whatever the concurrency. Default none; see also WithOrderBy. Needs a Subscriber.
+	OrderBy string
+
+	// Queues (queues) gives single queues, by name, their own Prefetch, Concurrency or OrderBy. Needs a Subscriber.
+	Queues map[string]QueueSettings
+
 	// BrokerReject (broker-reject) makes a reject a basic.reject, so that the broker dead-letters the
 	// message by the queue's arguments or a policy. That is unconfirmed, records no error, and
 	// destroys the message if the queue has no dead-letter route. Default false. Needs a Subscriber.
@@ -30,6 +37,17 @@ type Settings struct {
 	// while running alone. Default 0, which is off. Needs a Subscriber.
 	CrashLimit int
 
+	// FinishOnDisconnect (finish-on-disconnect) lets running handlers keep a live context, for up to DrainTimeout,
+	// when the connection is lost. Their messages are delivered again either way. Default false. Needs a Subscriber.
+	FinishOnDisconnect bool
+
+	// Addresses (addresses) lists the nodes of a cluster as host:port, in place of the URI's host. Default none.
+	Addresses []string
+
+	// AllowUnroutable (allow-unroutable) makes it no error for a Publisher's message
+	// to reach no queue, as suits events that may have no listener. Default false.
+	AllowUnroutable bool
+
 	// BrokerTimeout (broker-timeout) bounds connecting, each declaration and each confirmed publish. Default 10s.
 	BrokerTimeout time.Duration
 
@@ -38,6 +56,15 @@ type Settings struct {
 
 	// Topology (topology) names the exchanges and queues, and says how they are declared.
 	Topology Topology
+}
+
+// QueueSettings replaces some of [Settings] for one queue. A field that is left zero keeps the value there.
+type QueueSettings struct {
+	// Prefetch (prefetch) and Concurrency (concurrency) are as in Settings.
+	Prefetch, Concurrency int
+
+	// OrderBy (order-by) is as in Settings.
+	OrderBy string
 }
 
 // Policy says what happens when a handler fails.
@@ -65,6 +92,25 @@ type Policy struct {
 
 	// PoisonRecoverer (poison-recoverer) takes a message that failed permanently. Default Reject.
 	PoisonRecoverer Recovery
+
+	// Outage (outage) says when the handler pauses because a dependency is down, and how it finds out that it is back.
+	Outage Outage
+
+	// RateLimit (rate-limit) is the most calls of the handler in a second, in this process. Default 0, which is no limit.
+	RateLimit float64
+}
+
+// Outage says when a handler pauses, and how often it then tries one message as a probe.
+type Outage struct {
+	// After (after) pauses the handler when this many different messages in a row have failed.
+	// Default 0, with which only middleware.Unavailable does.
+	After int
+
+	// ProbeInterval (probe-interval) is the wait before the first probe. It doubles, with jitter. Default 1s, also for 0.
+	ProbeInterval time.Duration
+
+	// MaxProbeInterval (max-probe-interval) is the longest wait between probes. Default 30s, also for 0.
+	MaxProbeInterval time.Duration
 }
 
 // Retry describes one round of attempts.
@@ -138,6 +184,19 @@ type Topology struct {
 	// RetryExchange (retry-exchange) carries messages to the wait queues and back to their work queue.
 	// The default, empty, is the broker's default exchange; name one for a user who may not write to that.
 	RetryExchange string
+
+	// KeepRoutingKey (keep-routing-key) sends retried, requeued and replayed messages back under their first routing key,
+	// through exchanges of their own. Set it if a policy gives work queues a dead-letter exchange with no fixed key.
+	// Where the amqp.Config does that, it is on anyway. Default false.
+	KeepRoutingKey bool
+
+	// Priorities (priorities) declares the wait queues for messages of priority 5 and above at the start, and puts them
+	// in Definitions. Default false, with which they are declared when a message first needs them.
+	Priorities bool
+
+	// PolicyPriority (policy-priority) makes Definitions carry a policy of this priority, which keeps broader policies
+	// of a lower one from deleting or trimming the wait, side and parking queues. Default 0, which is no policy.
+	PolicyPriority int
 }
 
 // Destination is a durable queue, bound to a durable direct exchange.
@@ -166,6 +225,7 @@ func DefaultSettings() Settings {
 			},
 			Recoverer:       Republish,
 			PoisonRecoverer: Reject,
+			Outage:          Outage{ProbeInterval: time.Second, MaxProbeInterval: 30 * time.Second},
 		},
 		Concurrency:   1,
 		DrainTimeout:  10 * time.Second,

@@ -31,7 +31,7 @@ func (a *app) exportCommand() *cobra.Command {
 				return err
 			}
 			if path == "" {
-				err = export(a.console)
+				err = export(a.terminal)
 			} else {
 				err = writeNewFile(path, export)
 			}

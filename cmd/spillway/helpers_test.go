@@ -56,7 +56,7 @@ func newOperator(t testing.TB, arguments amqp.Table) *operator {
 // run leaves the test's namespace out of what it returns.
 func (o *operator) run(args ...string) result {
 	var stdout, stderr bytes.Buffer
-	c := &console{stdin: o.keyboard, stdout: &stdout, stderr: &stderr, canAsk: o.keyboard != nil, width: o.width}
+	c := &terminal{stdin: o.keyboard, stdout: &stdout, stderr: &stderr, canAsk: o.keyboard != nil, width: o.width}
 	code := run(o.t.Context(), c, append([]string{"--url", o.URL, "--queue", o.errors}, args...))
 	shorten := strings.NewReplacer(o.errors, "errors", o.work, "work").Replace
 	return result{code, shorten(stdout.String()), shorten(stderr.String())}

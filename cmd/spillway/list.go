@@ -41,7 +41,7 @@ func (a *app) listCommand() *cobra.Command {
 				return a.printJSON(newMessageJSON(msg))
 			})
 		}
-		table := listTable{console: a.console}
+		table := listTable{terminal: a.terminal}
 		err := a.forEach(command.Context(), *selection, table.add)
 		return cmp.Or(err, table.flush())
 	}
@@ -86,7 +86,7 @@ func newMessageJSON(msg errorqueue.Message) messageJSON {
 
 // listTable aligns its rows a page at a time, so that a long list neither waits for its end nor fills memory.
 type listTable struct {
-	*console
+	*terminal
 	page        []listRow
 	originWidth int
 }

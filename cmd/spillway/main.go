@@ -17,5 +17,5 @@ func main() {
 	// After "spillway list | head", the queue still has to be handed back in order.
 	signal.Ignore(syscall.SIGPIPE)
 
-	os.Exit(run(ctx, newConsole(os.Stdin, os.Stdout, os.Stderr), os.Args[1:]))
+	os.Exit(run(ctx, newTerminal(os.Stdin, os.Stdout, os.Stderr), os.Args[1:]))
 }

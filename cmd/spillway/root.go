@@ -21,18 +21,18 @@ const (
 
 // app is what the commands share.
 type app struct {
-	*console
+	*terminal
 	config errorqueue.Config
 	// started tells a failure from a mistake in the command line, which cobra reports alike.
 	started bool
 }
 
-func run(ctx context.Context, c *console, args []string) (exitCode int) {
-	a := &app{console: c, config: errorqueue.Config{Queue: "error.queue", Progress: c.progress}}
+func run(ctx context.Context, t *terminal, args []string) (exitCode int) {
+	a := &app{terminal: t, config: errorqueue.Config{Queue: "error.queue", Progress: t.progress}}
 	root := a.rootCommand()
 	root.SetArgs(args)
-	root.SetOut(c)
-	root.SetErr(c.stderr)
+	root.SetOut(t)
+	root.SetErr(t.stderr)
 	return a.exit(root.ExecuteContextC(ctx))
 }
 

@@ -80,7 +80,7 @@ func TestCompletionOffersFlagsAndCommands(t *testing.T) {
 	t.Parallel()
 	complete := func(words ...string) string {
 		var stdout strings.Builder
-		run(t.Context(), &console{stdout: &stdout, stderr: io.Discard}, append([]string{"__complete"}, words...))
+		run(t.Context(), &terminal{stdout: &stdout, stderr: io.Discard}, append([]string{"__complete"}, words...))
 		return stdout.String()
 	}
 

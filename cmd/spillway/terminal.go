@@ -24,8 +24,8 @@ var (
 	errReaderLeft = errors.New("standard output is closed")
 )
 
-// console is the standard streams. It writes results to stdout, and all else to stderr.
-type console struct {
+// terminal is the standard streams. It writes results to stdout, and all else to stderr.
+type terminal struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	// canAsk and showsProgress are set where stdin and stderr are terminals, and width where stdout is.
@@ -37,9 +37,9 @@ type console struct {
 	progressShown bool
 }
 
-func newConsole(stdin, stdout, stderr *os.File) *console {
+func newTerminal(stdin, stdout, stderr *os.File) *terminal {
 	width, _, _ := term.GetSize(int(stdout.Fd()))
-	return &console{
+	return &terminal{
 		stdin: stdin, stdout: stdout, stderr: stderr,
 		canAsk:        term.IsTerminal(int(stdin.Fd())),
 		showsProgress: term.IsTerminal(int(stderr.Fd())),
@@ -49,64 +49,64 @@ func newConsole(stdin, stdout, stderr *os.File) *console {
 }
 
 // Write takes whole lines, or the progress line would overwrite the last.
-func (c *console) Write(lines []byte) (int, error) {
-	c.clearProgress()
-	n, err := c.stdout.Write(lines)
+func (t *terminal) Write(lines []byte) (int, error) {
+	t.clearProgress()
+	n, err := t.stdout.Write(lines)
 	if errors.Is(err, syscall.EPIPE) {
 		err = errReaderLeft
 	}
 	return n, err
 }
 
-func (c *console) printf(format string, args ...any) error {
-	_, err := fmt.Fprintf(c, format+"\n", args...)
+func (t *terminal) printf(format string, args ...any) error {
+	_, err := fmt.Fprintf(t, format+"\n", args...)
 	return err
 }
 
-func (c *console) printJSON(value any) error {
+func (t *terminal) printJSON(value any) error {
 	line, err := jsonl.Marshal(value)
 	if err == nil {
-		_, err = c.Write(line)
+		_, err = t.Write(line)
 	}
 	return err
 }
 
-func (c *console) note(format string, args ...any) {
-	c.clearProgress()
-	fmt.Fprintf(c.stderr, format+"\n", args...)
+func (t *terminal) note(format string, args ...any) {
+	t.clearProgress()
+	fmt.Fprintf(t.stderr, format+"\n", args...)
 }
 
 // progress stays out of sight for work that is over quickly.
-func (c *console) progress(done, total int) {
+func (t *terminal) progress(done, total int) {
 	switch {
-	case !c.showsProgress:
+	case !t.showsProgress:
 	case done == 1:
-		c.progressAt = time.Now()
-	case time.Since(c.progressAt) >= progressInterval:
-		fmt.Fprintf(c.stderr, "\r%s: at message %d of %d (%d%%)\x1b[K", c.activity, done, total, 100*done/total)
-		c.progressAt, c.progressShown = time.Now(), true
+		t.progressAt = time.Now()
+	case time.Since(t.progressAt) >= progressInterval:
+		fmt.Fprintf(t.stderr, "\r%s: at message %d of %d (%d%%)\x1b[K", t.activity, done, total, 100*done/total)
+		t.progressAt, t.progressShown = time.Now(), true
 	}
 }
 
-func (c *console) clearProgress() {
-	if c.progressShown {
-		fmt.Fprint(c.stderr, "\r\x1b[K")
-		c.progressShown = false
+func (t *terminal) clearProgress() {
+	if t.progressShown {
+		fmt.Fprint(t.stderr, "\r\x1b[K")
+		t.progressShown = false
 	}
 }
 
 // confirm returns nil if the answer is yes.
-func (c *console) confirm(ctx context.Context, question string) error {
-	c.clearProgress()
-	fmt.Fprintf(c.stderr, "%s [y/N] ", question)
+func (t *terminal) confirm(ctx context.Context, question string) error {
+	t.clearProgress()
+	fmt.Fprintf(t.stderr, "%s [y/N] ", question)
 	answered := make(chan string, 1)
 	go func() {
-		answer, _ := bufio.NewReader(c.stdin).ReadString('\n')
+		answer, _ := bufio.NewReader(t.stdin).ReadString('\n')
 		answered <- strings.ToLower(strings.TrimSpace(answer))
 	}()
 	select {
 	case <-ctx.Done():
-		c.note("")
+		t.note("")
 		return ctx.Err()
 	case answer := <-answered:
 		if answer == "y" || answer == "yes" {

@@ -1,25 +1,28 @@
 package testbroker
 
 import (
-	"io"
 	"net"
 	"net/url"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/internal/broker"
 )
 
-// Proxy stands between a client and a broker, so that a test can cut the one off without touching the other.
+// Proxy stands between a client and a broker, so that a test can cut, silence or slow the network without touching either.
 type Proxy struct {
-	// URL reaches the broker through the proxy.
-	URL string
+	// URL reaches the broker through the proxy, and Address is its host and port.
+	URL, Address string
 
-	mu      sync.Mutex
-	sockets []net.Conn
-	down    bool
+	mu             sync.Mutex
+	changed        *sync.Cond
+	sockets        []net.Conn
+	accepted       int
+	down, silent   bool
+	bytesPerSecond int
 }
 
 // NewProxy starts a Proxy on loopback for the broker at brokerURL.
@@ -33,7 +36,8 @@ func NewProxy(t testing.TB, brokerURL string) *Proxy {
 	require.NoError(t, err)
 	address.Host = listener.Addr().String()
 
-	p := &Proxy{URL: address.String()}
+	p := &Proxy{URL: address.String(), Address: address.Host}
+	p.changed = sync.NewCond(&p.mu)
 	var running sync.WaitGroup
 	running.Go(func() {
 		for {
@@ -46,8 +50,8 @@ func NewProxy(t testing.TB, brokerURL string) *Proxy {
 				_ = client.Close()
 				continue
 			}
-			running.Go(func() { forward(client, server) })
-			running.Go(func() { forward(server, client) })
+			running.Go(func() { p.forward(client, server) })
+			running.Go(func() { p.forward(server, client) })
 		}
 	})
 	t.Cleanup(func() {
@@ -69,28 +73,64 @@ func (p *Proxy) connect(client net.Conn, upstream string) (net.Conn, bool) {
 		return nil, false
 	}
 	p.sockets = append(p.sockets, client, server)
+	p.accepted++
 	return server, true
 }
 
-func forward(to, from net.Conn) {
-	_, _ = io.Copy(to, from)
-	_ = to.Close()
+func (p *Proxy) forward(to, from net.Conn) {
+	defer to.Close()
+	chunk := make([]byte, 32<<10)
+	for {
+		n, readErr := from.Read(chunk)
+		if bytesPerSecond := p.awaitTraffic(); bytesPerSecond > 0 {
+			time.Sleep(time.Duration(n) * time.Second / time.Duration(bytesPerSecond))
+		}
+		if _, err := to.Write(chunk[:n]); err != nil || readErr != nil {
+			return
+		}
+	}
+}
+
+// awaitTraffic blocks while the proxy is silent, and returns its bandwidth limit.
+func (p *Proxy) awaitTraffic() (bytesPerSecond int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.silent {
+		p.changed.Wait()
+	}
+	return p.bytesPerSecond
+}
+
+func (p *Proxy) change(apply func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	apply()
+	p.changed.Broadcast()
 }
 
 // Down cuts every connection, and refuses new ones until Up.
 func (p *Proxy) Down() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.down = true
-	for _, socket := range p.sockets {
-		_ = socket.Close()
-	}
-	p.sockets = nil
+	p.change(func() {
+		for _, socket := range p.sockets {
+			_ = socket.Close()
+		}
+		p.sockets, p.down, p.silent = nil, true, false
+	})
 }
 
-// Up lets new connections through again.
-func (p *Proxy) Up() {
+// Silence holds back all traffic until Up, as a network that drops packets does.
+// Connections stay open, new ones are accepted, and neither side learns that the other has closed.
+func (p *Proxy) Silence() { p.change(func() { p.silent = true }) }
+
+// Up ends Down and Silence. What Silence held back is delivered.
+func (p *Proxy) Up() { p.change(func() { p.down, p.silent = false, false }) }
+
+// Limit slows each direction of each connection to at most bytesPerSecond. Zero lifts the limit.
+func (p *Proxy) Limit(bytesPerSecond int) { p.change(func() { p.bytesPerSecond = bytesPerSecond }) }
+
+// Accepted returns how many connections the proxy has passed on to the broker.
+func (p *Proxy) Accepted() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.down = false
+	return p.accepted
 }

@@ -9,14 +9,19 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 const bootTimeout = 2 * time.Minute
+
+// Management is the plugin that serves the HTTP API.
+const Management = "rabbitmq_management"
 
 // ErrNotInstalled means that this machine has no RabbitMQ server to start.
 var ErrNotInstalled = errors.New("rabbitmq-server is not installed: install it, or set RABBITMQ_SERVER to its start script")
@@ -26,6 +31,8 @@ type Node struct {
 	// Name is the node's Erlang name, and Port its AMQP port.
 	Name string
 	Port int
+
+	managementPort int
 
 	script string
 	dir    string
@@ -50,7 +57,21 @@ func ServerScript() (string, error) {
 
 // StartCluster starts size nodes that form one cluster, each with these extra lines in its rabbitmq.conf.
 // Remove the first node last: it owns the name server that they share.
-func StartCluster(size int, config ...string) (nodes []*Node, err error) {
+func StartCluster(size int, config ...string) ([]*Node, error) {
+	return StartClusterWithPlugins(size, nil, config...)
+}
+
+// PrivateWithPlugins is [Private] with plugins on, such as [Management] or "rabbitmq_consistent_hash_exchange".
+func PrivateWithPlugins(t testing.TB, plugins []string, config ...string) *Node {
+	t.Helper()
+	nodes, err := StartClusterWithPlugins(1, plugins, config...)
+	requireBroker(t, err)
+	t.Cleanup(nodes[0].Remove)
+	return nodes[0]
+}
+
+// StartClusterWithPlugins is [StartCluster] with plugins on.
+func StartClusterWithPlugins(size int, plugins []string, config ...string) (nodes []*Node, err error) {
 	script, err := ServerScript()
 	if err != nil {
 		return nil, err
@@ -70,7 +91,7 @@ func StartCluster(size int, config ...string) (nodes []*Node, err error) {
 			return nodes, err
 		}
 		nodes = append(nodes, node)
-		if err := node.configure(config); err != nil {
+		if err := node.configure(plugins, config); err != nil {
 			return nodes, err
 		}
 		if i == 0 {
@@ -119,11 +140,15 @@ func newNode(script, name string, epmdPort int) (*Node, error) {
 	return n, nil
 }
 
-func (n *Node) configure(config []string) error {
+func (n *Node) configure(plugins, config []string) error {
 	lines := append([]string{fmt.Sprintf("listeners.tcp.default = 127.0.0.1:%d", n.Port)}, config...)
+	if slices.Contains(plugins, Management) {
+		n.managementPort = FreePort()
+		lines = append(lines, "management.tcp.ip = 127.0.0.1", fmt.Sprintf("management.tcp.port = %d", n.managementPort))
+	}
 	for name, content := range map[string]string{
 		"rabbitmq.conf":   strings.Join(lines, "\n") + "\n",
-		"enabled_plugins": "[].\n",
+		"enabled_plugins": "[" + strings.Join(plugins, ",") + "].\n",
 		".erlang.cookie":  strings.Split(n.Name, "-")[0],
 		// The broker looks for overdue acks once a minute, which no test can wait for.
 		"advanced.config": "[{rabbit, [{channel_tick_interval, 500}]}].\n",
@@ -139,6 +164,10 @@ func (n *Node) path(name string) string { return filepath.Join(n.dir, name) }
 
 // URL returns the node's address for the guest user.
 func (n *Node) URL() string { return fmt.Sprintf("amqp://guest:guest@127.0.0.1:%d/", n.Port) }
+
+// ManagementURL returns the address, with no login, of a node that has the [Management] plugin.
+// RabbitMQ starts its plugins before it accepts connections, so the API is up when [Node.Start] returns.
+func (n *Node) ManagementURL() string { return fmt.Sprintf("http://127.0.0.1:%d", n.managementPort) }
 
 // Start boots the node with the data that it had, and returns when it accepts connections.
 func (n *Node) Start() (err error) {

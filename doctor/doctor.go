@@ -1,0 +1,67 @@
+// Package doctor finds what in a RabbitMQ virtual host can lose or strand Spillway's messages, and mends what it can.
+// It is the library under "spillway doctor".
+//
+//	report, err := doctor.Check(ctx, doctor.Config{URL: uri, Settings: &settings})
+//	if err != nil {
+//		return err // nothing was checked
+//	}
+//	return report.Err() // nil unless messages are at risk, or something could not be checked
+//
+// An AMQP client cannot see policies, bindings or a queue's type, so the broker needs its management plugin.
+package doctor
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"time"
+
+	"github.com/spillway/spillway/preset"
+)
+
+// Errors of [Check] and [Fix], for errors.Is.
+var (
+	// ErrNoManagement means that no management API answered: the plugin is off, or the address is wrong.
+	ErrNoManagement = errors.New("cannot reach RabbitMQ's management API")
+	// ErrAccessRefused means that the login is wrong, or that the user lacks a tag or a permission.
+	ErrAccessRefused = errors.New("the management API refused access")
+)
+
+// Config says which virtual host to check, and which of its queues are Spillway's. Only URL is required.
+type Config struct {
+	// URL is the broker's amqp[s] URL, which gives the login and the virtual host.
+	// To check, the user needs the management tag. To add a policy it needs policymaker.
+	URL string
+
+	// ManagementURL is the address of the management plugin, such as https://rabbit.example.com. A login in it
+	// replaces that of URL. The default is URL's host, on port 15672, or with https on 15671 for amqps.
+	ManagementURL string
+
+	// TLS is for https and amqps. The default trusts the system's authorities.
+	TLS *tls.Config
+
+	// Timeout bounds each request. Default 30s.
+	Timeout time.Duration
+
+	// Settings are the service's, for the names in their Topology. Default preset.DefaultSettings.
+	Settings *preset.Settings
+
+	// WorkQueues names the queues that the service consumes, and limits the check to those and the queues that serve them.
+	// By default they are recognised by their wait queues, side queues and dead-letter route.
+	WorkQueues []string
+
+	// ParkingQueues names more queues in which failed messages are kept, beside those of Settings.
+	ParkingQueues []string
+}
+
+// Check reads the virtual host and reports what it finds. It takes no message, and changes nothing.
+// An error means that there is no report; faults of the broker's set-up are findings.
+func Check(_ context.Context, _ Config) (Report, error) {
+	return Report{}, errors.ErrUnsupported
+}
+
+// Fix makes the changes, which come from [Report.Changes], in order, and stops at the first that fails.
+// It only adds: no policy is replaced, and nothing is deleted. Check again to see what is left.
+func Fix(_ context.Context, _ Config, _ []Change) error {
+	return errors.ErrUnsupported
+}

@@ -2,142 +2,98 @@ package preset
 
 import (
 	"errors"
-	"fmt"
 	"math"
-	"strings"
-	"time"
 
-	"go.yaml.in/yaml/v3"
-
-	"github.com/spillway/spillway/internal/text"
-	"github.com/spillway/spillway/internal/yamlkeys"
+	file "github.com/spillway/spillway/internal/settingsfile"
 )
 
-// key is one key of a settings file, bound to the field that it sets.
-type key struct {
-	name     string
-	inSpring bool
-	// field identifies the setting, since two keys can set the same one.
-	field any
-	// set returns the value as it was understood.
-	set func(*yaml.Node) (string, error)
-}
-
-func keysOf(s *Settings) []key {
+// keysOf lists the keys of a settings file, each bound to its field of s.
+func keysOf(s *Settings) []file.Key {
 	r, t := &s.Retry, &s.Topology
-	spring := []key{
-		scalar("acknowledge-mode", &s.AcknowledgeMode, word),
-		scalar("default-requeue-rejected", &s.DefaultRequeueRejected, yamlkeys.Bool),
-		scalar("prefetch", &s.Prefetch, yamlkeys.Int),
-		scalar("concurrency", &s.Concurrency, yamlkeys.Int),
-		scalar("retry.enabled", &r.Enabled, yamlkeys.Bool),
-		scalar("retry.max-attempts", &r.MaxAttempts, yamlkeys.Int),
-		scalar("retry.max-retries", &r.MaxAttempts, attemptsFromRetries),
-		scalar("retry.initial-interval", &r.InitialInterval, yamlkeys.Duration),
-		scalar("retry.multiplier", &r.Multiplier, yamlkeys.Float),
-		scalar("retry.max-interval", &r.MaxInterval, yamlkeys.Duration),
-		scalar("retry.stateless", &r.Stateless, yamlkeys.Bool),
+	return []file.Key{
+		file.Scalar("acknowledge-mode", &s.AcknowledgeMode, file.Word).InSpring(),
+		file.Scalar("default-requeue-rejected", &s.DefaultRequeueRejected, file.Bool).InSpring(),
+		file.Scalar("prefetch", &s.Prefetch, file.Int).InSpring(),
+		file.Scalar("concurrency", &s.Concurrency, file.Int).InSpring(),
+		file.Scalar("retry.enabled", &r.Enabled, file.Bool).InSpring(),
+		file.Scalar("retry.max-attempts", &r.MaxAttempts, file.Int).InSpring(),
+		file.Scalar("retry.max-retries", &r.MaxAttempts, attemptsFromRetries).InSpring(),
+		file.Scalar("retry.initial-interval", &r.InitialInterval, file.Duration).InSpring(),
+		file.Scalar("retry.multiplier", &r.Multiplier, file.Float).InSpring(),
+		file.Scalar("retry.max-interval", &r.MaxInterval, file.Duration).InSpring(),
+		file.Scalar("retry.stateless", &r.Stateless, file.Bool).InSpring(),
+
+		file.Scalar("requeue-pause", &s.RequeuePause, file.Duration),
+		file.Scalar("retry.jitter", &r.Jitter, file.Float),
+		file.Scalar("retry.attempt-timeout", &r.AttemptTimeout, file.Duration),
+		file.Scalar("retry.max-retry-after", &r.MaxRetryAfter, file.Duration),
+		file.List("delayed-retry", &s.DelayedRetry, maxRounds, file.Duration),
+		file.Scalar("recoverer", &s.Recoverer, file.Word),
+		file.Scalar("poison-recoverer", &s.PoisonRecoverer, file.Word),
+		file.Scalar("outage.after", &s.Outage.After, file.Int),
+		file.Scalar("outage.probe-interval", &s.Outage.ProbeInterval, file.Duration).Everyday(),
+		file.Scalar("outage.max-probe-interval", &s.Outage.MaxProbeInterval, file.Duration).Everyday(),
+		file.Scalar("rate-limit", &s.RateLimit, file.Float).Everyday(),
+
+		file.Scalar("order-by", &s.OrderBy, file.Text).Everyday(),
+		file.Scalar("broker-reject", &s.BrokerReject, file.Bool),
+		file.Scalar("drain-timeout", &s.DrainTimeout, file.Duration),
+		file.Scalar("crash-limit", &s.CrashLimit, file.Int),
+		file.Scalar("finish-on-disconnect", &s.FinishOnDisconnect, file.Bool),
+		file.List("addresses", &s.Addresses, maxAddresses, uncheckedAddress),
+		file.Scalar("allow-unroutable", &s.AllowUnroutable, file.Bool),
+		file.Scalar("broker-timeout", &s.BrokerTimeout, file.Duration),
+		file.Scalar("stack-traces", &s.StackTraces, file.Bool),
+
+		file.Scalar("topology.declare", &t.Declare, file.Bool),
+		file.Scalar("topology.dead-letter-arguments", &t.DeadLetterArguments, file.Bool),
+		file.Scalar("topology.queue-type", &t.QueueType, file.Word),
+		file.Scalar("topology.retry-exchange", &t.RetryExchange, file.Text),
+		file.Scalar("topology.keep-routing-key", &t.KeepRoutingKey, file.Bool),
+		file.Scalar("topology.priorities", &t.Priorities, file.Bool),
+		file.Scalar("topology.policy-priority", &t.PolicyPriority, file.Int),
+		file.Scalar("topology.error.exchange", &t.Error.Exchange, file.Text),
+		file.Scalar("topology.error.routing-key", &t.Error.RoutingKey, file.Text),
+		file.Scalar("topology.error.queue", &t.Error.Queue, file.Text),
+		file.Scalar("topology.dead-letter.exchange", &t.DeadLetter.Exchange, file.Text),
+		file.Scalar("topology.dead-letter.routing-key", &t.DeadLetter.RoutingKey, file.Text),
+		file.Scalar("topology.dead-letter.queue", &t.DeadLetter.Queue, file.Text),
 	}
-	for i := range spring {
-		spring[i].inSpring = true
-	}
-	return append(spring,
-		scalar("requeue-pause", &s.RequeuePause, yamlkeys.Duration),
-		scalar("retry.jitter", &r.Jitter, yamlkeys.Float),
-		scalar("retry.attempt-timeout", &r.AttemptTimeout, yamlkeys.Duration),
-		scalar("retry.max-retry-after", &r.MaxRetryAfter, yamlkeys.Duration),
-		durations("delayed-retry", &s.DelayedRetry),
-		scalar("recoverer", &s.Recoverer, word),
-		scalar("poison-recoverer", &s.PoisonRecoverer, word),
-		scalar("broker-reject", &s.BrokerReject, yamlkeys.Bool),
-		scalar("drain-timeout", &s.DrainTimeout, yamlkeys.Duration),
-		scalar("crash-limit", &s.CrashLimit, yamlkeys.Int),
-		scalar("broker-timeout", &s.BrokerTimeout, yamlkeys.Duration),
-		scalar("stack-traces", &s.StackTraces, yamlkeys.Bool),
-		scalar("topology.declare", &t.Declare, yamlkeys.Bool),
-		scalar("topology.dead-letter-arguments", &t.DeadLetterArguments, yamlkeys.Bool),
-		scalar("topology.queue-type", &t.QueueType, word),
-		scalar("topology.retry-exchange", &t.RetryExchange, verbatim),
-		scalar("topology.error.exchange", &t.Error.Exchange, verbatim),
-		scalar("topology.error.routing-key", &t.Error.RoutingKey, verbatim),
-		scalar("topology.error.queue", &t.Error.Queue, verbatim),
-		scalar("topology.dead-letter.exchange", &t.DeadLetter.Exchange, verbatim),
-		scalar("topology.dead-letter.routing-key", &t.DeadLetter.RoutingKey, verbatim),
-		scalar("topology.dead-letter.queue", &t.DeadLetter.Queue, verbatim),
-	)
 }
 
-func word[T ~string](value string) (T, error) {
-	value, err := verbatim(value)
-	return T(strings.ToLower(value)), err
+// queueFields holds the settings of single queues while a file is read, since a map's values have no address.
+type queueFields map[string]*QueueSettings
+
+func (f queueFields) keysOf(queue string) []file.Key {
+	if f[queue] == nil {
+		f[queue] = &QueueSettings{}
+	}
+	return []file.Key{
+		file.Scalar("prefetch", &f[queue].Prefetch, file.Int),
+		file.Scalar("concurrency", &f[queue].Concurrency, file.Int),
+		file.Scalar("order-by", &f[queue].OrderBy, file.Text),
+	}
 }
 
-func verbatim(value string) (string, error) {
-	if strings.ContainsRune(value, '\uFFFD') {
-		return "", errors.New("text in UTF-8")
+func (f queueFields) settings() map[string]QueueSettings {
+	if len(f) == 0 {
+		return nil
 	}
-	return value, nil
+	queues := make(map[string]QueueSettings, len(f))
+	for queue, fields := range f {
+		queues[queue] = *fields
+	}
+	return queues
 }
 
 // attemptsFromRetries is for Spring Boot 4, which does not count the first call.
 func attemptsFromRetries(value string) (int, error) {
-	retries, err := yamlkeys.Int(value)
+	retries, err := file.Int(value)
 	if err == nil && retries < 0 {
 		err = errors.New("0 or more")
 	}
 	return min(retries, math.MaxInt32-1) + 1, err
 }
 
-func scalar[T any](name string, field *T, parse func(string) (T, error)) key {
-	return key{name: name, field: field, set: func(node *yaml.Node) (_ string, err error) {
-		*field, err = parseScalar(node, parse)
-		return fmt.Sprint(*field), err
-	}}
-}
-
-// durations takes a list or, as Spring does, one value with commas.
-func durations(name string, field *[]time.Duration) key {
-	parse := func(list string) (parsed []time.Duration, _ error) {
-		for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
-			duration, err := yamlkeys.Duration(strings.TrimSpace(item))
-			if err != nil {
-				return nil, err
-			}
-			parsed = append(parsed, duration)
-		}
-		return parsed, nil
-	}
-	return key{name: name, field: field, set: func(node *yaml.Node) (string, error) {
-		items := node.Content
-		if node.Kind != yaml.SequenceNode && !yamlkeys.IsNull(node) {
-			items = []*yaml.Node{node}
-		}
-		*field = nil
-		for _, item := range items {
-			parsed, err := parseScalar(yamlkeys.Resolve(item), parse)
-			if *field = append(*field, parsed...); err != nil {
-				return "", err
-			}
-			if len(*field) > maxRounds {
-				return "", fmt.Errorf("it has more than %d waits", maxRounds)
-			}
-		}
-		return fmt.Sprint(*field), nil
-	}}
-}
-
-func parseScalar[T any](node *yaml.Node, parse func(string) (T, error)) (parsed T, err error) {
-	value := strings.TrimSpace(node.Value)
-	switch {
-	case node.Kind != yaml.ScalarNode:
-		return parsed, errors.New(`expected a single value (a name that starts with "{" needs quotes)`)
-	case yamlkeys.IsNull(node):
-		return parsed, errors.New("it has no value")
-	case strings.Contains(value, "${") || strings.Contains(value, "#{") || strings.Contains(value, "$("):
-		return parsed, errors.New("placeholders are not resolved: write the value itself, or expand the file first")
-	}
-	if parsed, err = parse(value); err != nil {
-		return parsed, fmt.Errorf("expected %w, not %q", err, text.Cut(value, 60))
-	}
-	return parsed, nil
-}
+// uncheckedAddress leaves the check to validation. A parser's error quotes the value, which may be a URI with a password.
+func uncheckedAddress(value string) (string, error) { return value, nil }

@@ -1,4 +1,4 @@
-package yamlkeys
+package settingsfile
 
 import (
 	"errors"
@@ -64,4 +64,18 @@ func Float(value string) (float64, error) {
 		return 0, errors.New("a number such as 1.5")
 	}
 	return number, nil
+}
+
+// Text takes a value as it is written.
+func Text(value string) (string, error) {
+	if strings.ContainsRune(value, '\uFFFD') {
+		return "", errors.New("text in UTF-8")
+	}
+	return value, nil
+}
+
+// Word takes one of a fixed set of words, in any case.
+func Word[T ~string](value string) (T, error) {
+	value, err := Text(value)
+	return T(strings.ToLower(value)), err
 }

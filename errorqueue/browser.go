@@ -69,7 +69,7 @@ type held struct {
 }
 
 func (q *Queue) browse(ctx context.Context) (*browser, error) {
-	state, err := q.inspect(ctx, q.name)
+	state, err := inspect(ctx, q.reading, q.name)
 	if err != nil {
 		return nil, err
 	}

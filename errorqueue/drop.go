@@ -14,7 +14,7 @@ func (q *Queue) Drop(ctx context.Context, selection Selection, options DropOptio
 		return Report{}, err
 	}
 	ledger := newLedger(options.DryRun)
-	err := q.walk(ctx, selection, func(p *pass) error {
+	err := q.walk(ctx, selection, ledger, func(p *pass) error {
 		for msg, original := range p.selected(ctx) {
 			if err := ledger.remove(msg, original); err != nil {
 				return err

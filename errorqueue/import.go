@@ -43,6 +43,7 @@ func (q *Queue) Import(ctx context.Context, file io.ReadSeeker, options ImportOp
 		return total, nil
 	}
 
+	progress := q.progressOf(ctx)
 	to := broker.Target{Exchange: options.Exchange, RoutingKey: cmp.Or(options.RoutingKey, q.name)}
 	err = q.readExport(ctx, file, func(line int, msg amqp.Publishing) error {
 		return outbox.send(ctx, to, msg, func(err error) error {
@@ -50,7 +51,7 @@ func (q *Queue) Import(ctx context.Context, file io.ReadSeeker, options ImportOp
 				return fmt.Errorf("line %d: %w; the lines before it are imported", line, err)
 			}
 			imported++
-			q.progress(imported, total)
+			progress(Progress{Done: imported, Total: total})
 			return nil
 		})
 	})

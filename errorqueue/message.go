@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"maps"
+	"regexp"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -41,6 +43,10 @@ type Message struct {
 	Attempts, Retries int
 	// FirstFailedAt and LastFailedAt are in UTC.
 	FirstFailedAt, LastFailedAt time.Time
+	// History tells of earlier replays.
+	History History
+	// TraceID is the 32 hex digits of the trace in a valid W3C traceparent header.
+	TraceID string
 
 	// Delivery has the body, properties and headers. It cannot be acknowledged.
 	Delivery amqp.Delivery
@@ -62,8 +68,25 @@ func readMessage(d amqp.Delivery) Message {
 		Retries:       header.Count(d.Headers[header.RetryCount]),
 		FirstFailedAt: failure.FirstAt,
 		LastFailedAt:  failure.LastAt,
+		History:       readHistory(d.Headers),
+		TraceID:       traceID(header.String(d.Headers["traceparent"])),
 		Delivery:      d,
 	}
+}
+
+// Versions after 00 may add fields.
+var traceparent = regexp.MustCompile(`^([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?$`)
+
+func traceID(value string) string {
+	fields := traceparent.FindStringSubmatch(strings.TrimSpace(value))
+	if fields == nil {
+		return ""
+	}
+	version, trace, span, more := fields[1], fields[2], fields[3], fields[4]
+	if version == "ff" || version == "00" && more != "" || strings.Trim(trace, "0") == "" || strings.Trim(span, "0") == "" {
+		return ""
+	}
+	return trace
 }
 
 // identify hashes only what neither a look nor a copy changes.

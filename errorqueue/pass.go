@@ -10,7 +10,8 @@ import (
 type pass struct {
 	browser  *browser
 	selector *selector
-	progress func(done, total int)
+	progress func(Progress)
+	ledger   *ledger
 
 	batch []held
 	seen  int
@@ -25,7 +26,7 @@ type pass struct {
 func (q *Queue) Messages(ctx context.Context, selection Selection) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		wanted := true
-		err := q.walk(ctx, selection, func(p *pass) error {
+		err := q.walk(ctx, selection, newLedger(true), func(p *pass) error {
 			for msg := range p.selected(ctx) {
 				if wanted = yield(msg, nil); !wanted {
 					break
@@ -40,18 +41,27 @@ func (q *Queue) Messages(ctx context.Context, selection Selection) iter.Seq2[Mes
 }
 
 // walk runs work on a pass, and then hands back whatever work did not remove.
-func (q *Queue) walk(ctx context.Context, selection Selection, work func(*pass) error) (err error) {
+func (q *Queue) walk(ctx context.Context, selection Selection, ledger *ledger, work func(*pass) error) (err error) {
 	selector, err := newSelector(selection)
 	if err != nil {
 		return err
 	}
+	if !q.inUse.CompareAndSwap(false, true) {
+		return ErrBusy
+	}
+	defer q.inUse.Store(false)
 	browser, err := q.browse(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(err, browser.close(), selector.missing()) }()
+	defer func() {
+		if err = cmp.Or(err, browser.close()); err == nil {
+			ledger.missing = selector.missing()
+			err = missingError(ledger.missing)
+		}
+	}()
 
-	p := &pass{browser: browser, selector: selector, progress: q.progress}
+	p := &pass{browser: browser, selector: selector, progress: q.progressOf(ctx), ledger: ledger}
 	err = work(p)
 	// A quorum queue returns messages out of order if some were never delivered.
 	for range p.remaining(ctx) {
@@ -84,7 +94,7 @@ func (p *pass) remaining(ctx context.Context) iter.Seq[held] {
 			next := p.batch[0]
 			p.batch = p.batch[1:]
 			p.seen++
-			p.progress(p.seen, p.browser.depth)
+			p.progress(Progress{Done: p.seen, Total: p.browser.depth, Removed: len(p.ledger.ids), Kept: p.ledger.keptCount})
 			if !yield(next) {
 				return
 			}

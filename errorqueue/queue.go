@@ -19,8 +19,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -37,7 +37,7 @@ const (
 var (
 	// ErrNoQueue means that the error queue, or the queue that a message was to go to, does not exist.
 	ErrNoQueue = errors.New("no such queue")
-	// ErrBusy means that the queue has another consumer, which would hide messages from this one.
+	// ErrBusy means that another operation or a service is reading the queue, which would hide messages from this one.
 	ErrBusy = errors.New("the queue has another consumer")
 )
 
@@ -53,17 +53,27 @@ type Config struct {
 	Timeout time.Duration
 	// Progress, if set, is called as an operation comes to each message, on the operation's goroutine.
 	Progress func(done, total int)
+	// Warn, if set, is told what an operator should know although the operation goes on, such as that
+	// more looks would destroy messages. It is called on the operation's goroutine.
+	Warn func(error)
 }
 
-// Queue is a queue of failed messages. Run one operation on it at a time.
+// Queue is a queue of failed messages. It is safe for concurrent use,
+// but an operation that reads messages fails with ErrBusy while another is under way.
 type Queue struct {
 	name     string
 	timeout  time.Duration
 	progress func(done, total int)
 
-	// A memory alarm stalls a connection that publishes, so the two are apart.
-	reading, writing *broker.Connection
-	publisher        *broker.Publisher
+	warn func(error)
+	// user is who logs in to the broker.
+	user  string
+	inUse atomic.Bool
+
+	// A memory alarm stalls a connection that publishes, and a call of Depth that times out
+	// costs its connection. Neither may happen to the one that holds messages. Each is dialled when first needed.
+	reading, writing, counting *broker.Connection
+	publisher                  *broker.Publisher
 }
 
 // Open connects to the broker and checks that the queue exists. It declares nothing.
@@ -78,12 +88,17 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 		progress: config.Progress,
 		reading:  broker.NewConnection(reach, "spillway error queue reader"),
 		writing:  broker.NewConnection(reach, "spillway error queue publisher"),
+		counting: broker.NewConnection(reach, "spillway error queue counter"),
+		warn:     config.Warn,
 	}
 	q.publisher = broker.NewPublisher(q.writing)
-	if q.progress == nil {
-		q.progress = func(int, int) {}
+	if q.warn == nil {
+		q.warn = func(error) {}
 	}
-	if _, err := q.inspect(ctx, q.name); err != nil {
+	if uri, err := amqp.ParseURI(config.URL); err == nil {
+		q.user = uri.Username
+	}
+	if _, err := inspect(ctx, q.reading, q.name); err != nil {
 		_ = q.Close()
 		return nil, err
 	}
@@ -94,24 +109,6 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 func (q *Queue) Close() error {
 	q.writing.Close()
 	q.reading.Close()
+	q.counting.Close()
 	return nil
-}
-
-func (q *Queue) inspect(ctx context.Context, name string) (state amqp.Queue, err error) {
-	// The name may come from a header, and one that AMQP cannot carry would cost the connection.
-	if len(name) > maxShortString || !utf8.ValidString(name) {
-		return state, fmt.Errorf("%w: %.60q cannot be a queue's name", ErrNoQueue, name)
-	}
-	err = q.reading.Do(ctx, func(channel *amqp.Channel) (err error) {
-		state, err = stateOf(channel, name)
-		return err
-	})
-	if broker.HasCode(err, amqp.NotFound) {
-		return state, fmt.Errorf("%w: %q", ErrNoQueue, name)
-	}
-	return state, err
-}
-
-func stateOf(channel *amqp.Channel, queue string) (amqp.Queue, error) {
-	return channel.QueueDeclarePassive(queue, false, false, false, false, nil)
 }

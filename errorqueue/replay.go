@@ -1,15 +1,19 @@
 package errorqueue
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/time/rate"
 
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/header"
 )
 
 // ErrNoOrigin is why Replay keeps a message that does not say which queue it failed in. Set ReplayOptions.To.
@@ -26,6 +30,8 @@ type ReplayOptions struct {
 	Exchange string
 	// Rate, if above zero, is the most messages to send in a second.
 	Rate float64
+	// By says who replays, for the messages' History. The default is the user in the broker's URL.
+	By string
 	// DryRun reports what would be replayed, and changes nothing.
 	DryRun bool
 }
@@ -37,6 +43,17 @@ type ReplayOptions struct {
 // A message that cannot go stays where it is, and is no error: look at the Report's Kept.
 // If ctx is cancelled, the copies already sent are seen through.
 func (q *Queue) Replay(ctx context.Context, selection Selection, options ReplayOptions) (Report, error) {
+	return q.replay(ctx, selection, options, func(body []byte) []byte { return body })
+}
+
+// ReplayEdited is Replay for the one message with the given ID, whose copy gets body in place of its own.
+// The original stays as it is until the broker has confirmed that copy. An ID is derived from the content,
+// so if the message has changed or left since it was read, the error wraps ErrNoMessage.
+func (q *Queue) ReplayEdited(ctx context.Context, id string, body []byte, options ReplayOptions) (Report, error) {
+	return q.replay(ctx, Selection{Exactly: []string{id}}, options, func([]byte) []byte { return body })
+}
+
+func (q *Queue) replay(ctx context.Context, selection Selection, options ReplayOptions, edit func(body []byte) []byte) (Report, error) {
 	if err := selection.requireExplicit(); err != nil {
 		return Report{}, err
 	}
@@ -50,12 +67,13 @@ func (q *Queue) Replay(ctx context.Context, selection Selection, options ReplayO
 	r := &replay{
 		ReplayOptions: options,
 		queue:         q,
+		edit:          edit,
 		outbox:        outbox,
 		ledger:        newLedger(options.DryRun),
 		pace:          newPace(options.Rate),
 		obstacles:     map[string]error{"": ErrNoOrigin, q.name: errSameQueue},
 	}
-	err = q.walk(ctx, selection, func(p *pass) (err error) {
+	err = q.walk(ctx, selection, r.ledger, func(p *pass) (err error) {
 		defer func() { err = cmp.Or(err, outbox.flush()) }()
 		for msg, original := range p.selected(ctx) {
 			if err := r.move(ctx, msg, original); err != nil {
@@ -70,6 +88,7 @@ func (q *Queue) Replay(ctx context.Context, selection Selection, options ReplayO
 type replay struct {
 	ReplayOptions
 	queue  *Queue
+	edit   func(body []byte) []byte
 	outbox *outbox
 	ledger *ledger
 	pace   *rate.Limiter
@@ -92,7 +111,12 @@ func (r *replay) move(ctx context.Context, msg Message, original held) error {
 		// The way into the poison queue must not pass for the original route.
 		d.Exchange, d.RoutingKey = to.Exchange, to.RoutingKey
 	}
-	copied, tooLarge := r.queue.copyWhole(d, forgetFailure)
+	d.Body = r.edit(d.Body)
+	entry := header.Replay{At: time.Now(), By: cmp.Or(r.By, r.queue.user), Edited: !bytes.Equal(d.Body, original.Body)}
+	copied, tooLarge := r.queue.copyWhole(d, func(headers amqp.Table) {
+		forgetFailure(headers)
+		header.AddReplay(headers, readFailure(d.Headers), entry)
+	})
 	if reason := cmp.Or(r.obstacle(ctx, to.RoutingKey), tooLarge); reason != nil {
 		r.ledger.keep(msg, reason)
 		return nil
@@ -120,8 +144,10 @@ func (r *replay) move(ctx context.Context, msg Message, original held) error {
 func (r *replay) obstacle(ctx context.Context, destination string) error {
 	if _, known := r.obstacles[destination]; !known {
 		r.obstacles[destination] = nil
-		if _, err := r.queue.inspect(ctx, destination); errors.Is(err, ErrNoQueue) {
+		if state, err := inspect(ctx, r.queue.reading, destination); errors.Is(err, ErrNoQueue) {
 			r.obstacles[destination] = err
+		} else if err == nil && state.Consumers == 0 {
+			r.ledger.noConsumer = append(r.ledger.noConsumer, destination)
 		}
 	}
 	return r.obstacles[destination]

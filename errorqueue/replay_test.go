@@ -31,6 +31,8 @@ func TestAReplayedMessageIsTheOriginalWithAFreshBudget(t *testing.T) {
 
 	got := s.Take(s.work, 1)[0]
 	assert.True(t, wire.IsReturning(got.Headers))
+	assert.IsType(t, "", got.Headers[header.HistoryName])
+	delete(got.Headers, header.HistoryName)
 	assert.Equal(t, amqp.Table{
 		"traceparent": "00-ab-cd-01", "n": int16(7),
 		"x-original-exchange": "events", "x-original-rk": "order.placed", "x-original-routingKey": "order.placed",
@@ -78,9 +80,11 @@ func TestAMessageWithNoRecordedOriginNeedsADestination(t *testing.T) {
 	require.ErrorIs(t, report.Kept[0].Reason, errorqueue.ErrNoOrigin)
 
 	s.replay(all, errorqueue.ReplayOptions{To: s.work})
+	got := s.Take(s.work, 1)[0]
+	delete(got.Headers, header.HistoryName)
 	assert.Equal(t, amqp.Table{
 		"x-original-exchange": "", "x-original-rk": s.work, "x-original-routingKey": s.work, "spillway-format": "1",
-	}, s.Take(s.work, 1)[0].Headers)
+	}, got.Headers)
 }
 
 func TestReplayEndsAfterOnePassThoughEveryMessageFailsAgain(t *testing.T) {

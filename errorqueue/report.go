@@ -1,14 +1,19 @@
 package errorqueue
 
-// Report says what Replay or Drop did, or in a dry run would do. It is valid beside an error too.
+// Report says what Replay or Drop did, or in a dry run would do. It is valid beside an error too:
+// after a cancellation, it covers the messages reached until then, and all others are still in the queue.
 type Report struct {
 	// IDs has an entry for each message that left the queue. To act on what a dry run
-	// showed and on nothing newer, select these, with their number as the Limit.
+	// showed and on nothing newer, pass these as Selection.Exactly.
 	IDs []string
 	// Groups summarises the same messages, the largest group first.
 	Groups []Group
 	// Kept lists the selected messages that could not go, and are still in the queue.
 	Kept []Kept
+	// Missing lists the IDs of the Selection that named no message. The error then wraps ErrNoMessage.
+	Missing []string
+	// NoConsumer lists the queues that a replay sends to and that nothing reads, as after a handler was renamed.
+	NoConsumer []string
 }
 
 // Kept is the messages that stayed in the queue for one reason.
@@ -23,10 +28,13 @@ type Kept struct {
 type ledger struct {
 	dryRun bool
 
-	ids      []string
-	groups   grouping
-	kept     []Kept
-	byReason map[string]int
+	ids       []string
+	groups    grouping
+	kept      []Kept
+	byReason  map[string]int
+	keptCount int
+
+	missing, noConsumer []string
 }
 
 func newLedger(dryRun bool) *ledger {
@@ -51,9 +59,10 @@ func (l *ledger) keep(msg Message, reason error) {
 		l.byReason[reason.Error()] = i
 		l.kept = append(l.kept, Kept{Reason: reason})
 	}
+	l.keptCount++
 	l.kept[i].IDs = append(l.kept[i].IDs, msg.ID)
 }
 
 func (l *ledger) report() Report {
-	return Report{IDs: l.ids, Groups: l.groups.sorted(), Kept: l.kept}
+	return Report{IDs: l.ids, Groups: l.groups.sorted(), Kept: l.kept, Missing: l.missing, NoConsumer: l.noConsumer}
 }

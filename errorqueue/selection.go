@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/spillway/spillway/internal/wire"
 )
 
 var (
@@ -18,13 +20,21 @@ var (
 // Selection picks the messages that meet all of its conditions.
 // The zero Selection picks every message for looking, and is refused by Replay and Drop.
 type Selection struct {
-	// IDs picks messages by their ID or their MessageID.
+	// IDs picks every message whose ID or MessageID is among these.
 	IDs []string
+	// Exactly picks one message for each entry, by its ID alone, so a duplicate that is not listed twice stays.
+	// Use it to act on what a person was shown, however many that is. If it is empty but not nil, it picks nothing.
+	Exactly []string
 	// Match picks errors that contain this text, in upper or lower case.
 	// A * stands for any text, so the Error of a Group matches its messages.
 	Match string
-	// Origin picks messages that failed in this queue.
-	Origin string
+	// Body picks bodies that contain this text, by the rules of Match.
+	Body string
+	// Headers picks messages that have each of these headers, with that whole value, in that case.
+	// A * stands for any text. Numbers are compared in decimal, times in RFC 3339, and tables and arrays as JSON.
+	Headers map[string]string
+	// Origin, Handler and Kind pick messages whose field of that name is equal.
+	Origin, Handler, Kind string
 	// FailedBefore and FailedAfter pick by the time of the last failure.
 	// Neither picks a message that records no such time.
 	FailedBefore, FailedAfter time.Time
@@ -34,87 +44,107 @@ type Selection struct {
 	All bool
 }
 
+// Matcher returns a function that reports whether a message that has been read already meets the conditions.
+// It judges each message alone, so it does not apply Limit, nor count the entries of Exactly.
+// The function is safe for concurrent use.
+func (s Selection) Matcher() (func(Message) bool, error) {
+	c, err := newConditions(s)
+	if err != nil {
+		return nil, err
+	}
+	return c.matches, nil
+}
+
 func (s Selection) requireExplicit() error {
-	if s.All || len(s.IDs) > 0 || s.Match != "" || s.Origin != "" || s.Limit != 0 ||
-		!s.FailedBefore.IsZero() || !s.FailedAfter.IsZero() {
+	if s.All || s.namesMessages() || s.Match != "" || s.Body != "" || len(s.Headers) > 0 ||
+		s.Origin != "" || s.Handler != "" || s.Kind != "" ||
+		s.Limit != 0 || !s.FailedBefore.IsZero() || !s.FailedAfter.IsZero() {
 		return nil
 	}
 	return ErrNoSelection
 }
 
-// selector applies a Selection during one pass.
-type selector struct {
+func (s Selection) namesMessages() bool { return len(s.IDs) > 0 || s.Exactly != nil }
+
+// conditions is a Selection that is prepared for many messages.
+type conditions struct {
 	Selection
-	fragments []string
-	found     map[string]bool
-	taken     int
+	ids, exactly map[string]int
+	err, body    pattern
+	headers      map[string]pattern
 }
 
-func newSelector(selection Selection) (*selector, error) {
-	if selection.Limit < 0 {
-		return nil, fmt.Errorf("the limit is %d, and must not be negative", selection.Limit)
+func newConditions(s Selection) (*conditions, error) {
+	if s.Limit < 0 {
+		return nil, fmt.Errorf("the limit is %d, and must not be negative", s.Limit)
 	}
-	if slices.Contains(selection.IDs, "") {
+	if slices.Contains(s.IDs, "") || slices.Contains(s.Exactly, "") {
 		return nil, errors.New("an ID is empty")
 	}
-	s := &selector{
-		Selection: selection,
-		fragments: strings.Split(strings.ToLower(selection.Match), wildcard),
-		found:     make(map[string]bool, len(selection.IDs)),
+	c := &conditions{
+		Selection: s,
+		ids:       countEach(s.IDs),
+		exactly:   countEach(s.Exactly),
+		err:       newPattern(wildcard + strings.ToLower(s.Match) + wildcard),
+		body:      newPattern(wildcard + strings.ToLower(s.Body) + wildcard),
+		headers:   make(map[string]pattern, len(s.Headers)),
 	}
-	for _, id := range selection.IDs {
-		s.found[id] = false
+	for name, value := range s.Headers {
+		c.headers[name] = newPattern(value)
 	}
-	return s, nil
+	return c, nil
 }
 
-func (s *selector) takes(msg Message) bool {
-	takes := s.matchesID(msg) && s.matchesError(msg.Error) && s.matchesTime(msg.LastFailedAt) &&
-		(s.Origin == "" || s.Origin == msg.Origin)
-	if takes {
-		s.taken++
+func countEach(ids []string) map[string]int {
+	counts := make(map[string]int, len(ids))
+	for _, id := range ids {
+		counts[id]++
 	}
-	return takes
+	return counts
 }
 
-func (s *selector) full() bool { return s.Limit > 0 && s.taken == s.Limit }
-
-func (s *selector) matchesID(msg Message) bool {
-	matches := len(s.IDs) == 0
-	for _, id := range []string{msg.ID, msg.MessageID} {
-		if _, wanted := s.found[id]; wanted {
-			s.found[id], matches = true, true
-		}
-	}
-	return matches
+func (c *conditions) matches(msg Message) bool {
+	return (len(c.IDs) == 0 || c.ids[msg.ID] > 0 || c.ids[msg.MessageID] > 0) &&
+		(c.Exactly == nil || c.exactly[msg.ID] > 0) &&
+		(c.Origin == "" || c.Origin == msg.Origin) &&
+		(c.Handler == "" || c.Handler == msg.Handler) &&
+		(c.Kind == "" || c.Kind == msg.Kind) &&
+		c.matchesTime(msg.LastFailedAt) &&
+		c.matchesHeaders(msg) &&
+		(c.Match == "" || c.err.matches(strings.ToLower(msg.Error))) &&
+		(c.Body == "" || c.body.matches(strings.ToLower(string(msg.Delivery.Body))))
 }
 
-func (s *selector) matchesError(text string) bool {
-	rest := strings.ToLower(text)
-	for _, fragment := range s.fragments {
-		var found bool
-		if _, rest, found = strings.Cut(rest, fragment); !found {
+func (c *conditions) matchesTime(failedAt time.Time) bool {
+	if failedAt.IsZero() {
+		return c.FailedBefore.IsZero() && c.FailedAfter.IsZero()
+	}
+	return (c.FailedBefore.IsZero() || failedAt.Before(c.FailedBefore)) && failedAt.After(c.FailedAfter)
+}
+
+func (c *conditions) matchesHeaders(msg Message) bool {
+	for name, wanted := range c.headers {
+		if value, has := msg.Delivery.Headers[name]; !has || !wanted.matches(wire.Text(value)) {
 			return false
 		}
 	}
 	return true
 }
 
-func (s *selector) matchesTime(failedAt time.Time) bool {
-	if failedAt.IsZero() {
-		return s.FailedBefore.IsZero() && s.FailedAfter.IsZero()
-	}
-	return (s.FailedBefore.IsZero() || failedAt.Before(s.FailedBefore)) && failedAt.After(s.FailedAfter)
-}
+// pattern is the literal parts of a text with wildcards.
+type pattern []string
 
-func (s *selector) missing() error {
-	const named = 5
-	missing := slices.DeleteFunc(slices.Clone(s.IDs), func(id string) bool { return s.found[id] })
-	switch {
-	case len(missing) == 0 || s.full():
-		return nil
-	case len(missing) > named:
-		return fmt.Errorf("%w: %s and %d more", ErrNoMessage, strings.Join(missing[:named], ", "), len(missing)-named)
+func newPattern(text string) pattern { return strings.Split(text, wildcard) }
+
+func (p pattern) matches(text string) bool {
+	if len(p) == 1 {
+		return text == p[0]
 	}
-	return fmt.Errorf("%w: %s", ErrNoMessage, strings.Join(missing, ", "))
+	rest, found := strings.CutPrefix(text, p[0])
+	for _, part := range p[1 : len(p)-1] {
+		if found {
+			_, rest, found = strings.Cut(rest, part)
+		}
+	}
+	return found && strings.HasSuffix(rest, p[len(p)-1])
 }

@@ -3,6 +3,10 @@ package errorqueue
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -45,7 +49,7 @@ type Group struct {
 func (q *Queue) Stats(ctx context.Context, selection Selection) (Stats, error) {
 	var stats Stats
 	groups := grouping{}
-	err := q.walk(ctx, selection, func(p *pass) error {
+	err := q.walk(ctx, selection, newLedger(true), func(p *pass) error {
 		stats.Depth = p.browser.depth
 		for msg := range p.selected(ctx) {
 			groups.add(msg)
@@ -54,6 +58,22 @@ func (q *Queue) Stats(ctx context.Context, selection Selection) (Stats, error) {
 	})
 	stats.Groups = groups.sorted()
 	return stats, err
+}
+
+// Summarize groups messages that have been read already, as Stats does.
+func Summarize(messages iter.Seq[Message]) []Group {
+	groups := grouping{}
+	for msg := range messages {
+		groups.add(msg)
+	}
+	return groups.sorted()
+}
+
+// GroupID returns twelve hex digits that the messages of one Group share, on every look.
+func (m Message) GroupID() string {
+	_, wording := splitError(m.Error)
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q%s", m.Origin, wording))
+	return hex.EncodeToString(sum[:idBytes])
 }
 
 type grouping map[groupKey]*tally

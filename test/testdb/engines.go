@@ -1,0 +1,84 @@
+package testdb
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+)
+
+// ErrNotInstalled means that this machine lacks a server's programs.
+var ErrNotInstalled = errors.New("the database server is not installed")
+
+// Engine is a kind of server: Postgres or MariaDB.
+type Engine struct {
+	name, driver string
+	// dsnFormat takes the port and a database's name.
+	dsnFormat      string
+	systemDatabase string
+	pidFile        string
+	commands       func(dir string, port int) (commands, error)
+}
+
+func (e Engine) String() string { return e.name }
+
+type commands struct {
+	install, serve []string
+	// stop, if set, frees what SIGKILL would leave behind.
+	stop []string
+}
+
+// Postgres is PostgreSQL, through pgx.
+var Postgres = Engine{
+	name:           "postgres",
+	driver:         "pgx",
+	dsnFormat:      "postgres://postgres@127.0.0.1:%d/%s?sslmode=disable",
+	systemDatabase: "postgres",
+	pidFile:        "data/postmaster.pid",
+	commands: func(dir string, port int) (commands, error) {
+		initdb, err := findProgram("initdb", "/usr/lib/postgresql/*/bin", "postgresql")
+		bin, data := filepath.Dir(initdb), filepath.Join(dir, "data")
+		return commands{
+			install: []string{initdb, "-D", data, "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"},
+			serve: []string{
+				filepath.Join(bin, "postgres"), "-D", data, "-h", "127.0.0.1", "-p", strconv.Itoa(port),
+				"--unix_socket_directories=", "--dynamic_shared_memory_type=mmap", "--max_connections=200",
+			},
+			stop: []string{filepath.Join(bin, "pg_ctl"), "stop", "-D", data, "--mode=immediate"},
+		}, err
+	},
+}
+
+// MariaDB is MariaDB, through go-sql-driver/mysql.
+var MariaDB = Engine{
+	name:           "mariadb",
+	driver:         "mysql",
+	dsnFormat:      "root@tcp(127.0.0.1:%d)/%s",
+	systemDatabase: "mysql",
+	pidFile:        "server.pid",
+	commands: func(dir string, port int) (commands, error) {
+		installer, installerErr := findProgram("mariadb-install-db", "/usr/bin", "mariadb-server")
+		server, serverErr := findProgram("mariadbd", "/usr/sbin", "mariadb-server")
+		data := "--datadir=" + filepath.Join(dir, "data")
+		return commands{
+			install: []string{installer, "--no-defaults", data, "--auth-root-authentication-method=normal", "--skip-test-db"},
+			serve: []string{
+				server, "--no-defaults", data, "--bind-address=127.0.0.1", "--port=" + strconv.Itoa(port), "--skip-name-resolve",
+				"--socket=" + filepath.Join(dir, "server.sock"), "--pid-file=" + filepath.Join(dir, "server.pid"),
+			},
+		}, errors.Join(installerErr, serverErr)
+	},
+}
+
+// findProgram looks first where Debian puts a program, which is not on every user's PATH.
+func findProgram(name, debianDir, debianPackage string) (string, error) {
+	if found, _ := filepath.Glob(filepath.Join(debianDir, name)); len(found) > 0 {
+		return found[len(found)-1], nil
+	}
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", fmt.Errorf("%w: %s is missing, which Debian has in %s", ErrNotInstalled, name, debianPackage)
+	}
+	return path, nil
+}

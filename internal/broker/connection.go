@@ -4,112 +4,178 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/backoff"
 )
 
 // defaultFrameSize is RabbitMQ's. A copy has to suit consumers that negotiated no more than this.
 const defaultFrameSize = 128 << 10
 
-// ErrClosed is returned after Close.
-var ErrClosed = errors.New("the connection to the broker has been shut down")
-
 // Connection is one connection to a broker, dialled when first needed and again whenever it is found dead.
 // It is safe for concurrent use.
 type Connection struct {
-	config Config
-	name   string
+	config  Config
+	purpose string
 
 	open      context.Context
 	shutDown  context.CancelFunc
-	dialling  chan struct{}
+	running   sync.WaitGroup
 	current   atomic.Pointer[Link]
 	frameSize atomic.Int64
+
+	mu       sync.Mutex
+	dialling *sharedDial
+	dialErr  error
 }
 
-// NewConnection returns a Connection that the broker's management tools show under the given name.
-func NewConnection(config Config, name string) *Connection {
-	c := &Connection{config: config, name: name, dialling: make(chan struct{}, 1)}
+// sharedDial is one dial, whose result goes to all who ask for a link while it lasts.
+type sharedDial struct {
+	done chan struct{}
+	link *Link
+	err  error
+}
+
+// NewConnection returns a Connection that the broker's management tools show under the service's name and this purpose.
+func NewConnection(config Config, purpose string) *Connection {
+	c := &Connection{config: config, purpose: purpose}
 	c.open, c.shutDown = context.WithCancel(context.Background())
 	return c
 }
 
-// Link returns the live link, and dials if there is none.
+// Link returns the live link, and dials if there is none. When ctx ends, the dial goes on for other callers.
 func (c *Connection) Link(ctx context.Context) (*Link, error) {
 	if link := c.current.Load(); link.usable() {
 		return link, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout)
-	defer cancel()
-	defer context.AfterFunc(c.open, cancel)()
-
 	address, err := c.config.Address()
 	if err != nil {
 		return nil, err
 	}
-	link, err := c.redial(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("cannot connect to %s: %w", address, err)
+	if err = ctx.Err(); err == nil {
+		dial := c.joinDial()
+		select {
+		case <-dial.done:
+			if dial.err == nil {
+				return dial.link, nil
+			}
+			err = dial.err
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
 	}
-	return link, nil
+	return nil, connectError(address, err)
 }
 
-func (c *Connection) redial(ctx context.Context) (*Link, error) {
-	select {
-	case c.dialling <- struct{}{}:
-		defer func() { <-c.dialling }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+func connectError(address Address, cause error) error {
+	return Mark(fmt.Errorf("cannot connect to %s: %w", address, cause), ErrUnreachable)
+}
+
+func (c *Connection) joinDial() *sharedDial {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.dialling != nil {
+		return c.dialling
+	}
+	dial := &sharedDial{done: make(chan struct{})}
+	switch link := c.current.Load(); {
+	case c.open.Err() != nil:
+		dial.err = ErrClosed
+	case link.usable():
+		dial.link = link
+	default:
+		c.dialling = dial
+		c.running.Go(func() { c.redial(dial) })
+		return dial
+	}
+	close(dial.done)
+	return dial
+}
+
+func (c *Connection) redial(dial *sharedDial) {
+	defer close(dial.done)
+	if dead := c.current.Swap(nil); dead != nil {
+		// The client cannot finish its own shutdown while a write is stuck.
+		dead.Cut()
+	}
+	ctx, cancel := context.WithTimeout(c.open, c.config.Timeout)
+	defer cancel()
+	login, err := c.config.login(ctx)
+	if err == nil {
+		dial.link, err = c.config.dialAny(ctx, c.purpose, login)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil {
+		c.frameSize.Store(int64(dial.link.Config.FrameSize))
+		c.current.Store(dial.link)
 	}
 	if c.open.Err() != nil {
-		return nil, ErrClosed
+		err = ErrClosed
 	}
+	dial.err, c.dialErr, c.dialling = err, err, nil
+}
+
+// KeepOpen dials now, and again whenever the link is lost, until Close. It does not wait.
+// Health is then up to date also while the connection is not used.
+func (c *Connection) KeepOpen(pauses backoff.Exponential) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open.Err() != nil {
+		return
+	}
+	c.running.Go(func() {
+		for failures := 1; c.open.Err() == nil; failures++ {
+			if link, err := c.Link(c.open); err == nil {
+				failures = 1
+				select {
+				case <-link.ended:
+				case <-c.open.Done():
+				}
+			}
+			select {
+			case <-time.After(pauses.After(failures)):
+			case <-c.open.Done():
+			}
+		}
+	})
+}
+
+// Health returns an error if the latest dial failed, or if the broker blocks the connection. It does not wait.
+func (c *Connection) Health() error {
 	if link := c.current.Load(); link.usable() {
-		return link, nil
+		return link.blockedError()
 	}
-	link, err := dial(ctx, c.config.URI, c.clientConfig(), c.config.Timeout)
-	if err != nil {
-		return nil, err
+	address, err := c.config.Address()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.dialErr != nil {
+		return connectError(address, c.dialErr)
 	}
-	c.frameSize.Store(int64(link.Config.FrameSize))
-	c.current.Store(link)
-	return link, nil
+	return err
 }
 
-func (c *Connection) clientConfig() amqp.Config {
-	config := *c.config.Clone().AMQP
-	properties := amqp.NewConnectionProperties()
-	maps.Copy(properties, config.Properties)
-	name := c.name
-	if theirs, ok := properties["connection_name"].(string); ok {
-		name = theirs + ": " + name
-	}
-	properties.SetClientConnectionName(name)
-	config.Properties = properties
-
-	// After the client's own recovery, a late ack would settle a different message.
-	config.Recovery = nil
-	return config
-}
-
-// Do runs work on a channel of its own, within the timeout.
+// Do runs work on a channel of its own, as [Link.BoundedBy] does.
 func (c *Connection) Do(ctx context.Context, work func(*amqp.Channel) error) error {
 	link, err := c.Link(ctx)
 	if err != nil {
 		return err
 	}
-	return link.Bounded(func() error {
+	return link.BoundedBy(ctx, func() error {
 		channel, err := link.Channel()
 		if err != nil {
 			return err
 		}
 		defer channel.Close()
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		return work(channel)
 	})
 }
@@ -119,40 +185,13 @@ func (c *Connection) FrameSize() int {
 	return min(cmp.Or(int(c.frameSize.Load()), defaultFrameSize), defaultFrameSize)
 }
 
-// Close ends the connection for good, and fails whatever still waits on it.
+// Close ends the connection for good, and fails whatever still waits on it. It takes a second at most.
 func (c *Connection) Close() {
+	c.mu.Lock()
 	c.shutDown()
-	c.dialling <- struct{}{}
-	link := c.current.Swap(nil)
-	<-c.dialling
-	if link != nil {
+	c.mu.Unlock()
+	c.running.Wait()
+	if link := c.current.Swap(nil); link != nil {
 		link.hangUp()
 	}
-}
-
-func dial(ctx context.Context, uri string, config amqp.Config, timeout time.Duration) (*Link, error) {
-	connect := config.Dial
-	if connect == nil {
-		connect = func(network, address string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, address)
-		}
-	}
-	link := &Link{timeout: timeout}
-	stopWatching := func() bool { return true }
-	config.Dial = func(network, address string) (net.Conn, error) {
-		socket, err := connect(network, address)
-		if err == nil {
-			link.socket = socket
-			stopWatching = context.AfterFunc(ctx, link.Cut)
-		}
-		return socket, err
-	}
-
-	var err error
-	link.Connection, err = amqp.DialConfig(uri, config)
-	// A handshake that was cut looks like a refused login to the client.
-	if !stopWatching() {
-		return nil, ctx.Err()
-	}
-	return link, err
 }

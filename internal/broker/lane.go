@@ -1,151 +1,233 @@
 package broker
 
 import (
-	"bytes"
-	"context"
+	"hash/maphash"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// MaxInFlight is how many messages may await their confirms from one exchange.
-const MaxInFlight = 1024
+const (
+	// maxLanes is how many channels a Publisher keeps open at most.
+	maxLanes = 256
+	// maxLaneIdle is how long a lane may go unused. It is closed within twice that time.
+	maxLaneIdle = time.Minute
+)
 
-// lane is a channel in confirm mode.
-//
-// An unroutable message is returned and then confirmed like any other. The returns buffer has
-// room for every message in flight, so a return is always in it by the time its confirm is seen.
+// lane is a channel in confirm mode for one exchange. A missing exchange closes the channel
+// and fails every confirm on it, so exchanges do not share one.
 type lane struct {
-	link        *Link
-	channel     *amqp.Channel
+	link     *Link
+	exchange string
+	channel  *amqp.Channel
+	// closeReason waits until the channel is closed.
 	closeReason func() error
-	room        chan struct{}
-	returns     chan amqp.Return
+	// An unroutable message is returned and then confirmed like any other.
+	// After a receive from returnsCounted, every return that the client has read is counted in lookAlikes.
+	returnsCounted chan struct{}
 
-	mu      sync.Mutex
-	flights map[*flight]struct{}
+	// The rest is guarded by Publisher.mu.
+	inFlight   int
+	written    uint64
+	lastUsed   time.Time
+	lookAlikes map[uint64]lookAlikes
+	// isolating is set while the latest message must be the only one in flight.
+	isolating bool
+	// A retired lane takes no more messages, and is closed when those in flight are finished.
+	retired, ended bool
 }
 
-// flight is a message between its publish and its confirm.
-type flight struct {
-	lane       *lane
-	routingKey string
-	msg        amqp.Publishing
-	deadline   *time.Timer
-	confirm    atomic.Pointer[amqp.DeferredConfirmation]
-	timedOut   atomic.Bool
-	returned   bool // guarded by lane.mu
+// lookAlikes counts the messages in flight that have one fingerprint, and the returns that had it.
+// A return counts for all of them, which can cost a duplicate but never a message.
+type lookAlikes struct{ inFlight, returns int }
+
+var fingerprintSeed = maphash.MakeSeed()
+
+// fingerprint stands in for the delivery tag that a return lacks. It leaves out the headers that a broker may rewrite.
+func fingerprint(routingKey, messageID string, headers amqp.Table, body []byte) uint64 {
+	uuid, _ := headers["_watermill_message_uuid"].(string)
+	return maphash.Comparable(fingerprintSeed, [...]string{routingKey, messageID, uuid}) ^ maphash.Bytes(fingerprintSeed, body)
 }
 
-func openLane(link *Link) (*lane, error) {
-	l := &lane{link: link, room: make(chan struct{}, MaxInFlight), flights: map[*flight]struct{}{}}
-	err := link.Bounded(func() (err error) {
-		if l.channel, err = link.Channel(); err != nil {
+func laneLimit(link *Link) int { return min(maxLanes, int(link.Config.ChannelMax)) }
+
+// admits is false for a closed lane, which stays until its messages are finished or queued again, so that none is overtaken.
+func (l *lane) admits(m *publish) bool {
+	return l.link.usable() && !l.channel.IsClosed() && (l.inFlight == 0 || !l.isolating && !m.isolate)
+}
+
+func (l *lane) add(m *publish) flight {
+	alike := l.lookAlikes[m.fingerprint]
+	alike.inFlight++
+	l.lookAlikes[m.fingerprint] = alike
+	l.inFlight++
+	l.written++
+	l.isolating, l.lastUsed = m.isolate, time.Now()
+	return flight{lane: l, position: l.written, first: l.inFlight == 1, returnsBefore: alike.returns}
+}
+
+func (l *lane) remove(m *publish) {
+	l.inFlight--
+	alike := l.lookAlikes[m.fingerprint]
+	if alike.inFlight--; alike.inFlight == 0 {
+		delete(l.lookAlikes, m.fingerprint)
+	} else {
+		l.lookAlikes[m.fingerprint] = alike
+	}
+}
+
+func (l *lane) returned(m *publish) bool {
+	return l.lookAlikes[m.fingerprint].returns > m.flight.returnsBefore
+}
+
+// carriedOnly reports whether no other message was unanswered on the lane while m was in flight.
+func (l *lane) carriedOnly(m *publish) bool { return m.flight.first && m.flight.position == l.written }
+
+// addLane opens the lane of an exchange, or fails the messages that wait for it.
+func (p *Publisher) addLane(link *Link, exchange string) {
+	var channel *amqp.Channel
+	var err error
+	p.unlocked(func() {
+		err = link.Bounded(func() (err error) {
+			channel, err = p.openChannel(link, exchange)
 			return err
-		}
-		return l.channel.Confirm(false)
+		})
 	})
+	if err != nil {
+		p.failLane(link, exchange, err)
+		return
+	}
+	closed := channel.NotifyClose(make(chan *amqp.Error, 1))
+	l := &lane{
+		link: link, exchange: exchange, channel: channel,
+		closeReason: sync.OnceValue(func() error {
+			if reason := <-closed; reason != nil {
+				return reason
+			}
+			return amqp.ErrClosed
+		}),
+		returnsCounted: make(chan struct{}),
+		lastUsed:       time.Now(),
+		lookAlikes:     map[uint64]lookAlikes{},
+	}
+	p.lanes[exchange] = l
+	p.channels++
+	go p.serve(l, channel.NotifyReturn(make(chan amqp.Return)))
+}
+
+// openChannel is called without p.mu.
+func (p *Publisher) openChannel(link *Link, exchange string) (*amqp.Channel, error) {
+	channel, err := link.Channel()
 	if err != nil {
 		return nil, err
 	}
-	l.returns = l.channel.NotifyReturn(make(chan amqp.Return, MaxInFlight))
-	closed := l.channel.NotifyClose(make(chan *amqp.Error, 1))
-	l.closeReason = sync.OnceValue(func() error {
-		if reason := <-closed; reason != nil {
-			return reason
+	if p.Declare != nil && exchange != "" {
+		if err := p.Declare(channel, exchange); err != nil {
+			_ = channel.Close()
+			return nil, err
 		}
-		return amqp.ErrClosed
-	})
-	return l, nil
+		// A refusal closes the channel, also if Declare can live with it.
+		if channel.IsClosed() {
+			if channel, err = link.Channel(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return channel, channel.Confirm(false)
 }
 
-func (l *lane) send(ctx context.Context, to Target, msg amqp.Publishing) (*flight, error) {
-	select {
-	case l.room <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+func (p *Publisher) failLane(link *Link, exchange string, cause error) {
+	if !link.usable() {
+		p.failQueue(Mark(p.lossOf(link, cause), ErrUnreachable))
+		return
 	}
-	f := &flight{lane: l, routingKey: to.RoutingKey, msg: msg}
-	l.mu.Lock()
-	l.flights[f] = struct{}{}
-	l.mu.Unlock()
-
-	f.deadline = time.AfterFunc(l.link.timeout, f.expire)
-	confirm, err := l.channel.PublishWithDeferredConfirm(to.Exchange, to.RoutingKey, true, false, msg)
-	if err != nil {
-		f.land()
-		return nil, f.explain(err)
+	for next := p.queue.Front(); next != nil; {
+		m := next.Value.(*publish)
+		if next = next.Next(); m.to.Exchange == exchange {
+			p.giveUp(m, cause)
+		}
 	}
-	f.confirm.Store(confirm)
-	return f, nil
 }
 
-func (f *flight) confirmed() error {
-	acked := f.confirm.Load().Wait()
-	returned := f.land()
-	switch {
-	case !acked:
-		return f.explain(ErrRefused)
-	case returned:
-		return ErrUnroutable
-	}
-	return nil
-}
-
-func (f *flight) expire() {
-	if confirm := f.confirm.Load(); confirm != nil {
+// serve counts a lane's returns until its channel is closed.
+func (p *Publisher) serve(l *lane, returns <-chan amqp.Return) {
+	idleCheck := time.NewTicker(maxLaneIdle)
+	defer idleCheck.Stop()
+	for {
 		select {
-		case <-confirm.Done():
-			return
-		default:
+		case l.returnsCounted <- struct{}{}:
+		case back, open := <-returns:
+			if !open {
+				p.laneEnded(l)
+				return
+			}
+			p.countReturn(l, fingerprint(back.RoutingKey, back.MessageId, back.Headers, back.Body))
+		case <-idleCheck.C:
+			p.retireIfIdle(l)
 		}
 	}
-	f.timedOut.Store(true)
-	f.lane.link.Cut()
 }
 
-// explain prefers the cause to the symptom: the client reports a closed channel as a nack.
-func (f *flight) explain(symptom error) error {
+func (p *Publisher) countReturn(l *lane, fingerprint uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if alike, ok := l.lookAlikes[fingerprint]; ok {
+		alike.returns++
+		l.lookAlikes[fingerprint] = alike
+	}
+}
+
+func (p *Publisher) laneEnded(l *lane) {
+	close(l.returnsCounted)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.ended = true
+	p.channels--
+	p.releaseIfDone(l)
+	p.changed.Signal()
+}
+
+func (p *Publisher) retireIfIdle(l *lane) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l.inFlight == 0 && time.Since(l.lastUsed) >= maxLaneIdle {
+		p.retire(l)
+	}
+}
+
+// retireIdlest retires the lane that has gone unused for longest, to make room for another.
+func (p *Publisher) retireIdlest() {
+	var idlest *lane
+	for _, l := range p.lanes {
+		if l.inFlight == 0 && (idlest == nil || l.lastUsed.Before(idlest.lastUsed)) {
+			idlest = l
+		}
+	}
+	if idlest != nil {
+		p.retire(idlest)
+	}
+}
+
+func (p *Publisher) retire(l *lane) {
+	if !l.retired {
+		l.retired = true
+		delete(p.lanes, l.exchange)
+		p.releaseIfDone(l)
+	}
+}
+
+// releaseIfDone lets go of a retired or closed lane once nothing is in flight on it.
+func (p *Publisher) releaseIfDone(l *lane) {
 	switch {
-	case f.timedOut.Load():
-		return f.lane.link.timeoutError()
-	case f.lane.channel.IsClosed():
-		return f.lane.closeReason()
+	case l.inFlight > 0:
+	case l.ended && !l.retired:
+		l.retired = true
+		delete(p.lanes, l.exchange)
+	case l.retired && !l.ended:
+		go func() {
+			l.link.awaitUnblocked()
+			_ = l.link.Bounded(l.channel.Close)
+		}()
 	}
-	return symptom
-}
-
-// land ends the flight, and reports whether the broker returned the message.
-func (f *flight) land() (returned bool) {
-	l := f.lane
-	f.deadline.Stop()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for len(l.returns) > 0 {
-		back := <-l.returns
-		for candidate := range l.flights {
-			candidate.returned = candidate.returned || candidate.couldBe(back)
-		}
-	}
-	delete(l.flights, f)
-	<-l.room
-	return f.returned
-}
-
-// couldBe stands in for the delivery tag that a return lacks.
-// Look-alikes all count as returned, which can cost a duplicate but never a message.
-func (f *flight) couldBe(back amqp.Return) bool {
-	if f.routingKey != back.RoutingKey || f.msg.MessageId != back.MessageId || !bytes.Equal(f.msg.Body, back.Body) {
-		return false
-	}
-	for name, value := range f.msg.Headers {
-		sent, sentText := value.(string)
-		got, gotText := back.Headers[name].(string)
-		if sentText && gotText && sent != got {
-			return false
-		}
-	}
-	return true
 }

@@ -1,0 +1,138 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spillway/spillway/internal/wire"
+)
+
+// Nothing more is written while this much awaits its confirms. The last message may take the bytes past their limit.
+const (
+	MaxInFlight      = 1024
+	maxBytesInFlight = 8 << 20
+)
+
+// flight is one trip of a message to the broker. Its lane is nil between trips.
+type flight struct {
+	lane *lane
+	// position counts the messages written to the lane, up to this one. first is set if none of them was still in flight.
+	position uint64
+	first    bool
+	// returnsBefore is how many look-alikes had been returned when it was written.
+	returnsBefore int
+}
+
+func (p *Publisher) startWriter() {
+	if !p.writerRuns {
+		p.writerRuns = true
+		go p.writeQueue()
+	}
+}
+
+// writeQueue runs until the queue is empty.
+func (p *Publisher) writeQueue() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.queue.Len() > 0 {
+		link := p.connection.current.Load()
+		switch {
+		case !link.usable():
+			var err error
+			p.unlocked(func() { _, err = p.connection.Link(context.Background()) })
+			if err != nil {
+				p.failQueue(err)
+			}
+		case link.blocked.Load() != nil:
+			// What stays here during an alarm has a known outcome, and fills no buffers.
+			p.unlocked(link.awaitUnblocked)
+		default:
+			p.advance(link, p.queue.Front().Value.(*publish))
+		}
+	}
+	p.writerRuns = false
+}
+
+func (p *Publisher) unlocked(wait func()) {
+	p.mu.Unlock()
+	defer p.mu.Lock()
+	wait()
+}
+
+// advance takes the next step toward writing m, or waits for a change that may allow one.
+func (p *Publisher) advance(link *Link, m *publish) {
+	l, frameSize := p.lanes[m.to.Exchange], wire.FrameSize(m.msg)
+	switch {
+	case !m.sent && m.ctx.Err() != nil:
+		p.giveUp(m, m.ctx.Err())
+	case frameSize > p.connection.FrameSize():
+		p.giveUp(m, fmt.Errorf("%w: its headers take %d bytes, and a frame holds %d", ErrTooLarge, frameSize, p.connection.FrameSize()))
+	case l == nil && p.channels < laneLimit(link):
+		p.addLane(link, m.to.Exchange)
+	case l == nil:
+		if len(p.lanes) >= laneLimit(link) {
+			p.retireIdlest()
+		}
+		p.changed.Wait()
+	case p.inFlight >= MaxInFlight, p.bytesInFlight >= maxBytesInFlight, !l.admits(m):
+		p.changed.Wait()
+	default:
+		p.write(l, m)
+	}
+}
+
+func (p *Publisher) write(l *lane, m *publish) {
+	p.queue.Remove(m.inQueue)
+	m.inQueue, m.sent = nil, true
+	m.flight = l.add(m)
+	p.inFlight++
+	p.bytesInFlight += len(m.msg.Body)
+
+	m.clock.writingSince = time.Now()
+	p.mu.Unlock()
+	confirm, err := l.channel.PublishWithDeferredConfirm(m.to.Exchange, m.to.RoutingKey, !p.AllowUnroutable, false, m.msg)
+	if err != nil && !l.channel.IsClosed() {
+		l.link.Cut()
+	}
+	p.mu.Lock()
+	m.clock.stopWriting(l.link.socket)
+	go p.awaitAnswer(l, m, confirm)
+}
+
+// endFlight frees the room that m takes, if it is in flight.
+func (p *Publisher) endFlight(m *publish) {
+	l := m.flight.lane
+	if l == nil {
+		return
+	}
+	l.remove(m)
+	m.flight = flight{}
+	p.inFlight--
+	p.bytesInFlight -= len(m.msg.Body)
+	p.releaseIfDone(l)
+}
+
+// resend puts m back in the queue, ahead of the messages that were sent after it.
+func (p *Publisher) resend(m *publish) {
+	p.endFlight(m)
+	m.resent = true
+	later := p.queue.Front()
+	for later != nil && later.Value.(*publish).number < m.number {
+		later = later.Next()
+	}
+	if later == nil {
+		m.inQueue = p.queue.PushBack(m)
+	} else {
+		m.inQueue = p.queue.InsertBefore(m, later)
+	}
+	p.startWriter()
+	p.changed.Signal()
+}
+
+// failQueue gives up on everything that waits to be written, so that no message has to wait for a failure of its own.
+func (p *Publisher) failQueue(cause error) {
+	for p.queue.Len() > 0 {
+		p.giveUp(p.queue.Front().Value.(*publish), cause)
+	}
+}

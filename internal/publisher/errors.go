@@ -1,0 +1,72 @@
+package publisher
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/text"
+	"github.com/spillway/spillway/middleware"
+)
+
+var (
+	// ErrClosed is returned after Close.
+	ErrClosed = errors.New("the publisher is closed")
+	// ErrMarshal marks a failure of the marshaler.
+	ErrMarshal = errors.New("the message cannot be marshaled")
+)
+
+// markRefusal makes ErrRefused cover the broker's other ways to say no, such as a missing permission.
+func markRefusal(err error) error {
+	if resultOf(err) == middleware.PublishRefused {
+		return broker.Mark(err, broker.ErrRefused)
+	}
+	return err
+}
+
+func resultOf(err error) middleware.PublishResult {
+	switch {
+	case err == nil:
+		return middleware.PublishConfirmed
+	case errors.Is(err, ErrMarshal):
+		return middleware.PublishAborted
+	case errors.Is(err, broker.ErrUnroutable):
+		return middleware.PublishUnroutable
+	case errors.Is(err, broker.ErrBlocked):
+		return middleware.PublishBlocked
+	case errors.Is(err, broker.ErrOutcomeUnknown):
+		return middleware.PublishUnknown
+	case errors.Is(err, broker.ErrUnreachable):
+		return middleware.PublishUnreachable
+	case broker.IsRefusal(err):
+		return middleware.PublishRefused
+	}
+	return middleware.PublishAborted
+}
+
+// Join makes one error of the outcomes of [Publisher.PublishEach], or returns nil.
+// Its text is that of the first failure, and [errors.Is] finds them all.
+func Join(messages []*message.Message, outcomes []error) error {
+	var failures []error
+	var first *message.Message
+	for i, err := range outcomes {
+		if err != nil {
+			if failures = append(failures, err); first == nil {
+				first = messages[i]
+			}
+		}
+	}
+	switch {
+	case failures == nil:
+		return nil
+	case len(messages) == 1:
+		return failures[0]
+	}
+	summary := fmt.Errorf("%d of %d messages failed, first %s: %w", len(failures), len(messages), quotedUUID(first), failures[0])
+	return broker.Mark(summary, errors.Join(failures...))
+}
+
+func quotedUUID(msg *message.Message) string { return strconv.Quote(text.Cut(msg.UUID, 64)) }

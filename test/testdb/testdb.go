@@ -40,7 +40,7 @@ func SQLite(t testing.TB) Database { return SQLiteIn(t.TempDir()) }
 func SQLiteIn(dir string) Database {
 	return Database{
 		Driver: "sqlite",
-		DSN:    "file:" + filepath.Join(dir, "test.db") + "?_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)",
+		DSN:    "file:" + filepath.Join(dir, "test.db") + "?_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_pragma=foreign_keys(on)",
 	}
 }
 

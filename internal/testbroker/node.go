@@ -1,21 +1,27 @@
 package testbroker
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/require"
 )
 
 const bootTimeout = 2 * time.Minute
@@ -224,4 +230,65 @@ func FreePort() int {
 			return port
 		}
 	}
+}
+
+var (
+	// managed holds the node that a package's virtual hosts share, for Main to remove.
+	managed      []*Node
+	startManaged = sync.OnceValue(func() (err error) {
+		managed, err = StartClusterWithPlugins(1, []string{Management})
+		return err
+	})
+)
+
+// VirtualHost is a test's own, on a node with the [Management] plugin. Policies set in it touch no other test.
+type VirtualHost struct {
+	*Client
+	// VirtualHost is its name.
+	VirtualHost   string
+	ManagementURL string
+}
+
+// NewVirtualHost adds a virtual host to a node that is started once for the package. It needs [Main].
+func NewVirtualHost(t testing.TB) *VirtualHost {
+	t.Helper()
+	requireBroker(t, startManaged())
+	return managed[0].NewVirtualHost(t)
+}
+
+// NewVirtualHost adds a virtual host to a node that has the [Management] plugin. It lasts as long as the node.
+func (n *Node) NewVirtualHost(t testing.TB) *VirtualHost {
+	t.Helper()
+	name := fmt.Sprintf("test-%x", rand.Uint64())
+	v := &VirtualHost{Client: Connect(t, n.URL()+name), VirtualHost: name, ManagementURL: n.ManagementURL()}
+	// Whoever adds a virtual host gets every permission in it.
+	v.Request(http.MethodPut, "vhosts/{vhost}", struct{}{})
+	return v
+}
+
+// SetPolicy adds or replaces a policy for queues.
+func (v *VirtualHost) SetPolicy(name, pattern string, priority int, definition map[string]any) {
+	v.t.Helper()
+	v.Request(http.MethodPut, "policies/{vhost}/"+name,
+		map[string]any{"pattern": pattern, "priority": priority, "apply-to": "queues", "definition": definition})
+}
+
+// Request calls the management API as guest, and returns its answer. In path, {vhost} stands for the virtual host.
+func (v *VirtualHost) Request(method, path string, body any) []byte {
+	v.t.Helper()
+	encoded, err := json.Marshal(body)
+	require.NoError(v.t, err)
+	request, err := http.NewRequest(method, v.ManagementURL+"/api/"+strings.ReplaceAll(path, "{vhost}", v.VirtualHost), bytes.NewReader(encoded))
+	require.NoError(v.t, err)
+	request.SetBasicAuth("guest", "guest")
+	request.Header.Set("Content-Type", "application/json")
+	request.Close = true
+
+	response, err := (&http.Client{Timeout: Patience}).Do(request)
+	require.NoError(v.t, err)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	require.NoError(v.t, err)
+	require.Less(v.t, response.StatusCode, http.StatusMultipleChoices, "%s %s: %s", method, path, answer)
+	return answer
 }

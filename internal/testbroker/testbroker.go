@@ -40,7 +40,7 @@ var (
 func Main(m *testing.M, leaks ...goleak.Option) {
 	goleak.VerifyTestMain(runFunc(func() int {
 		code := m.Run()
-		for _, node := range throwaway {
+		for _, node := range append(throwaway, managed...) {
 			node.Remove()
 		}
 		return code

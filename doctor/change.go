@@ -1,8 +1,13 @@
 package doctor
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net/http"
+
+	"github.com/spillway/spillway/internal/text"
 )
 
 // Change is something to add to the virtual host. One of its fields is set.
@@ -33,8 +38,8 @@ type Binding struct {
 func (c Change) String() string {
 	switch p, b := c.Policy, c.Binding; {
 	case p != nil:
-		definition, _ := json.Marshal(p.Definition)
-		return fmt.Sprintf("add policy %q of priority %d, with %s, for queues that match %s", p.Name, p.Priority, definition, p.Pattern)
+		return printable(fmt.Sprintf("add policy %q of priority %d, with %s, for queues that match %s",
+			p.Name, p.Priority, asJSON(p.Definition), p.Pattern))
 	case b == nil:
 		return "change nothing"
 	case b.ExchangeType != "":
@@ -43,3 +48,47 @@ func (c Change) String() string {
 		return fmt.Sprintf("bind queue %q to exchange %q with key %q", b.Queue, b.Exchange, b.RoutingKey)
 	}
 }
+
+func (c Change) apply(ctx context.Context, api *management) error {
+	if c.Policy != nil {
+		return c.Policy.add(ctx, api)
+	}
+	if c.Binding != nil {
+		return c.Binding.add(ctx, api)
+	}
+	return nil
+}
+
+func (p *Policy) add(ctx context.Context, api *management) error {
+	path := api.path("policies", p.Name)
+	var existing Policy
+	switch err := api.get(ctx, path, &existing); {
+	case errors.Is(err, errNotFound):
+		return api.send(ctx, http.MethodPut, path, p)
+	case err != nil:
+		return err
+	case asJSON(existing) != asJSON(p):
+		return errors.New("another policy now has that name: check again")
+	}
+	return nil
+}
+
+func (b *Binding) add(ctx context.Context, api *management) error {
+	if b.ExchangeType != "" {
+		exchange := map[string]any{"type": b.ExchangeType, "durable": true}
+		if err := api.send(ctx, http.MethodPut, api.path("exchanges", b.Exchange), exchange); err != nil {
+			return err
+		}
+	}
+	path := api.path("bindings", "e", b.Exchange, "q", b.Queue)
+	return api.send(ctx, http.MethodPost, path, map[string]any{"routing_key": b.RoutingKey})
+}
+
+// asJSON is for values that came from JSON, and so can be written as JSON. It sorts a map's keys.
+func asJSON(value any) string {
+	encoded, _ := json.Marshal(value)
+	return string(encoded)
+}
+
+// printable escapes control characters, which any name on a broker may hold.
+func printable(s string) string { return text.Line(s, 64<<10) }

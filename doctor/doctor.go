@@ -14,10 +14,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spillway/spillway/preset"
 )
+
+const defaultTimeout = 30 * time.Second
 
 // Errors of [Check] and [Fix], for errors.Is.
 var (
@@ -54,14 +57,69 @@ type Config struct {
 	ParkingQueues []string
 }
 
-// Check reads the virtual host and reports what it finds. It takes no message, and changes nothing.
+func (c Config) withDefaults() Config {
+	if c.Timeout <= 0 {
+		c.Timeout = defaultTimeout
+	}
+	if c.Settings == nil {
+		settings := preset.DefaultSettings()
+		c.Settings = &settings
+	}
+	return c
+}
+
+// Check reads the virtual host and reports what it finds. It takes no message, and declares nothing.
 // An error means that there is no report; faults of the broker's set-up are findings.
-func Check(_ context.Context, _ Config) (Report, error) {
-	return Report{}, errors.ErrUnsupported
+//
+// Where messages seem to be stuck, or a queue gives no count, Check waits six seconds and counts again.
+func Check(ctx context.Context, config Config) (Report, error) {
+	config = config.withDefaults()
+	if err := validate(config.Settings.Topology); err != nil {
+		return Report{}, err
+	}
+	api, err := newManagement(config)
+	if err != nil {
+		return Report{}, err
+	}
+	defer api.close()
+	host, err := readVirtualHost(ctx, api)
+	if err != nil {
+		return Report{}, err
+	}
+
+	c := newCheck(host, config)
+	c.checkCoverage()
+	c.checkRetention()
+	c.checkRoutes()
+	c.checkDeadLettering()
+	if err := c.checkFlow(ctx, api); err != nil {
+		return Report{}, err
+	}
+	c.planPolicies()
+	return Report{VirtualHost: api.virtualHost, Queues: len(c.queuesInScope()), Findings: c.sortedFindings()}, nil
+}
+
+func validate(t preset.Topology) error {
+	for _, d := range []preset.Destination{t.Error, t.DeadLetter} {
+		if d.Exchange == "" || d.RoutingKey == "" || d.Queue == "" {
+			return errors.New("the settings do not name both parking queues: start from preset.DefaultSettings")
+		}
+	}
+	return nil
 }
 
 // Fix makes the changes, which come from [Report.Changes], in order, and stops at the first that fails.
 // It only adds: no policy is replaced, and nothing is deleted. Check again to see what is left.
-func Fix(_ context.Context, _ Config, _ []Change) error {
-	return errors.ErrUnsupported
+func Fix(ctx context.Context, config Config, changes []Change) error {
+	api, err := newManagement(config.withDefaults())
+	if err != nil {
+		return err
+	}
+	defer api.close()
+	for _, change := range changes {
+		if err := change.apply(ctx, api); err != nil {
+			return fmt.Errorf("cannot %s: %w", change, err)
+		}
+	}
+	return nil
 }

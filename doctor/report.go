@@ -30,10 +30,11 @@ func (r Report) Err() error {
 // Changes returns the changes of all findings, each once, for [Fix].
 func (r Report) Changes() []Change {
 	var changes []Change
-	seen := map[*Change]bool{}
+	// By value, because a report that was read back from JSON shares no pointers.
+	seen := map[string]bool{}
 	for _, finding := range r.Findings {
-		if finding.Change != nil && !seen[finding.Change] {
-			seen[finding.Change] = true
+		if key := asJSON(finding.Change); finding.Change != nil && !seen[key] {
+			seen[key] = true
 			changes = append(changes, *finding.Change)
 		}
 	}

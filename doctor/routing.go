@@ -1,0 +1,109 @@
+package doctor
+
+import (
+	"slices"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/preset"
+)
+
+// route is where a message is published.
+type route struct {
+	exchange, key string
+	// anyKey is set where each message keeps a key of its own.
+	anyKey bool
+}
+
+// deadLetterRoute returns where the broker sends what it removes from q, if anywhere.
+func (q *queue) deadLetterRoute() (r route, exists bool) {
+	exchange, key := q.effective(keyDeadLetterExchange), q.effective(keyDeadLetterRoutingKey)
+	return route{exchange: exchange.text(), key: key.text(), anyKey: !key.isSet()}, exchange.isSet()
+}
+
+func (q *queue) deadLettersTo(d preset.Destination) bool {
+	r, _ := q.deadLetterRoute()
+	return r == route{exchange: d.Exchange, key: d.RoutingKey}
+}
+
+// deadLetterQueues names the queues that other queues dead-letter to.
+func (h *virtualHost) deadLetterQueues() map[string]bool {
+	routes := map[route]bool{}
+	for _, q := range h.queues {
+		if r, exists := q.deadLetterRoute(); exists {
+			routes[r] = true
+		}
+	}
+	names := map[string]bool{}
+	for r := range routes {
+		for _, name := range h.reachedBy(r) {
+			names[name] = true
+		}
+	}
+	return names
+}
+
+// reachedBy names the queues that a message on this route can reach.
+func (h *virtualHost) reachedBy(r route) []string { return h.follow(r, map[string]bool{}) }
+
+func (h *virtualHost) follow(r route, visited map[string]bool) (queues []string) {
+	e := h.exchanges[r.exchange]
+	if e == nil || visited[e.Name] {
+		return nil
+	}
+	visited[e.Name] = true
+
+	for _, b := range e.bindings {
+		switch {
+		case !r.anyKey && !e.passes(b, r.key):
+		case b.DestinationType == "queue":
+			queues = append(queues, b.Destination)
+		default:
+			queues = append(queues, h.follow(route{b.Destination, r.key, r.anyKey}, visited)...)
+		}
+	}
+	if alternate, ok := h.alternateExchange(e); ok && len(queues) == 0 {
+		return h.follow(route{alternate, r.key, r.anyKey}, visited)
+	}
+	return queues
+}
+
+func (h *virtualHost) alternateExchange(e *exchange) (name string, ok bool) {
+	const key = "alternate-exchange"
+	name, ok = e.Arguments[key].(string)
+	if policy := h.policies[e.PolicyName]; !ok && policy != nil {
+		name, ok = policy.Definition[key].(string)
+	}
+	return name, ok
+}
+
+func (e *exchange) routesByKey() bool {
+	return e.Type == amqp.ExchangeDirect || e.Type == amqp.ExchangeTopic
+}
+
+func (e *exchange) passes(b binding, key string) bool {
+	if e.Type == amqp.ExchangeTopic {
+		return matchTopic(strings.Split(b.RoutingKey, "."), strings.Split(key, "."))
+	}
+	return !e.routesByKey() || b.RoutingKey == key
+}
+
+// matchTopic reports whether a topic binding takes a key. In the binding, * stands for one word and # for any number.
+func matchTopic(pattern, words []string) bool {
+	// matched[n] says whether the pattern so far matches the first n words.
+	matched := make([]bool, len(words)+1)
+	matched[0] = true
+	for _, part := range pattern {
+		next := make([]bool, len(matched))
+		for n := range next {
+			if part == "#" {
+				next[n] = slices.Contains(matched[:n+1], true)
+			} else if n > 0 {
+				next[n] = matched[n-1] && (part == "*" || part == words[n-1])
+			}
+		}
+		matched = next
+	}
+	return matched[len(words)]
+}

@@ -1,29 +1,62 @@
-# Each target finds or starts the RabbitMQ that it needs: see CONTRIBUTING.md.
+# Each target finds or starts the RabbitMQ that it needs, and installs what else it lacks: see CONTRIBUTING.md.
 WITH_BROKER := go run ./internal/testbroker/withbroker
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spillway
 
-# test/ is a module of its own, so that what only tests need stays out of users' builds. go.work joins the two.
-PACKAGES := ./... ./test/...
+# What only tests and examples need is in modules of their own, and so stays out of users' builds. go.work joins them.
+PACKAGES := $(patsubst %/go.mod,%/...,$(wildcard ./go.mod ./*/go.mod))
 
-.PHONY: example test lint bench chaos chaos-short fuzz
+.PHONY: example shop console test test-all lint apidiff bench bench-console bench-db chaos chaos-short fuzz
 
 example:
 	@$(WITH_BROKER) go run ./router_example
 
+shop:
+	@$(WITH_BROKER) go run ./shop_example $(SHOPFLAGS)
+
+console:
+	@$(WITH_BROKER) -only-private go run ./test/consoledemo $(CONSOLEFLAGS)
+
+# The race detector needs a C compiler. Without one the tests still run. RACE=-race insists on it.
+RACE ?= $(shell go build -race runtime/cgo 2>/dev/null && echo -race)
+REPORT_RACE = $(if $(RACE),,@echo "The race detector is off. It needs cgo and a C compiler; on Debian: apt-get install gcc libc6-dev")
 # Most tests wait on the broker, so more of them run at once than there are cores.
+GO_TEST = go test $(RACE) -count=1 -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
 test:
-	$(WITH_BROKER) -private go test -race -count=1 -parallel 8 $(TESTFLAGS) $(PACKAGES)
+	$(REPORT_RACE)
+	$(WITH_BROKER) -private -install git $(GO_TEST)
+
+# Adds the slow tests, and those that need these programs.
+test-all:
+	$(REPORT_RACE)
+	SPILLWAY_TEST_ALL=1 $(WITH_BROKER) -private -install git,postgresql,mariadb,chromium,promtool $(GO_TEST)
 
 lint:
 	go build $(PACKAGES)
 	go vet $(PACKAGES)
 	golangci-lint run $(PACKAGES)
 
+# Tools are built outside the modules, so that they stay out of go.mod.
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+
+apidiff: $(APIDIFF)
+	@.ci/apidiff $(APIDIFF)
+
 bench:
 	@$(WITH_BROKER) -only-private go run ./test/bench $(BENCHFLAGS)
 
-# Toxiproxy is built outside the module, so that it stays out of go.mod.
+bench-console:
+	@$(WITH_BROKER) -only-private go run ./test/consolebench $(BENCHFLAGS)
+
+bench-db:
+	@$(WITH_BROKER) -only-private -install postgresql go run ./test/dbbench $(BENCHFLAGS)
+
 TOXIPROXY_VERSION := v2.11.0
-TOXIPROXY := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spillway/toxiproxy-$(TOXIPROXY_VERSION)/server
+TOXIPROXY := $(TOOLS)/toxiproxy-$(TOXIPROXY_VERSION)/server
 CHAOS := $(WITH_BROKER) -only-private go run ./test/chaos -toxiproxy $(TOXIPROXY)
 
 $(TOXIPROXY):

@@ -72,7 +72,12 @@ func TestANewUserCanGetBuildAndInstallIt(t *testing.T) {
 			proxy.write(module+"/@v/list", version)
 			proxy.write(file+".info", fmt.Sprintf(`{"Version": %q}`, version))
 			proxy.write(file+".mod", repository.run("git", "show", "HEAD:go.mod")+"\n")
-			repository.run("git", "archive", "--prefix", module+"@"+version+"/", "--output", filepath.Join(proxy.dir, file+".zip"), "HEAD")
+			// As a proxy does, leave out the modules that are nested in this one.
+			archive := []string{"git", "archive", "--prefix", module + "@" + version + "/", "--output", filepath.Join(proxy.dir, file+".zip"), "HEAD"}
+			for nested := range strings.FieldsSeq(repository.run("git", "ls-files", "*/go.mod")) {
+				archive = append(archive, ":(exclude)"+filepath.Dir(nested))
+			}
+			repository.run(archive...)
 			return []string{"GOPROXY=file://" + proxy.dir + "," + dependencies}
 		},
 	}

@@ -1,4 +1,4 @@
-// Command withbroker runs a command with AMQP_URL set to a working RabbitMQ. The Makefile uses it.
+// Command withbroker runs a command with AMQP_URL set to a working RabbitMQ, and installs what it needs. The Makefile uses it.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 
 	"github.com/spillway/spillway/internal/testbroker"
 )
@@ -18,25 +19,28 @@ const composeURL = "amqp://guest:guest@127.0.0.1:5672/"
 func main() {
 	private := flag.Bool("private", false, "the command also starts nodes of its own, so a server must be installed")
 	only := flag.Bool("only-private", false, "the command needs an installed server, and no AMQP_URL")
+	programs := flag.String("install", "", "other programs that the command needs, with commas; apt-get installs those that are missing")
 	flag.Parse()
 	log.SetFlags(0)
 	log.SetPrefix("withbroker: ")
 	// Ctrl-C reaches the command too. Stay, to clean up after it.
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt)
 
-	if err := run(*private || *only, !*only, flag.Args()); err != nil {
+	needs := strings.FieldsFunc(*programs, func(r rune) bool { return r == ',' })
+	if *private || *only {
+		needs = append(needs, rabbitMQ)
+	}
+	if err := run(needs, !*only, flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(needsServer, needsURL bool, command []string) error {
+func run(needs []string, needsURL bool, command []string) error {
 	if len(command) == 0 {
 		return errors.New("no command is given")
 	}
-	if needsServer {
-		if err := install(); err != nil {
-			return err
-		}
+	if err := install(needs...); err != nil {
+		return err
 	}
 	url := os.Getenv("AMQP_URL")
 	switch {
@@ -48,7 +52,7 @@ func run(needsServer, needsURL bool, command []string) error {
 		}
 		url = composeURL
 	default:
-		if err := install(); err != nil {
+		if err := install(rabbitMQ); err != nil {
 			return err
 		}
 		log.Print("starting a throwaway RabbitMQ node")
@@ -60,22 +64,6 @@ func run(needsServer, needsURL bool, command []string) error {
 		url = nodes[0].URL()
 	}
 	return passThrough([]string{"AMQP_URL=" + url, testbroker.RequireEnv + "=1"}, command...)
-}
-
-func install() error {
-	_, err := testbroker.ServerScript()
-	if !errors.Is(err, testbroker.ErrNotInstalled) {
-		return err
-	}
-	if !answers("apt-get", "--version") {
-		return fmt.Errorf(`%w (on macOS: "brew install rabbitmq"; elsewhere: your system's rabbitmq-server package)`, err)
-	}
-	log.Print("RabbitMQ is missing: installing the rabbitmq-server package with apt-get")
-	command := []string{"sh", "-c", "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y rabbitmq-server"}
-	if os.Geteuid() != 0 {
-		command = append([]string{"sudo"}, command...)
-	}
-	return passThrough(nil, command...)
 }
 
 func answers(command ...string) bool { return exec.Command(command[0], command[1:]...).Run() == nil }

@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -35,7 +36,7 @@ func callWith(h message.HandlerFunc, twin, msg *message.Message) (produced []*me
 	acked := twin.Acked()
 	done := guard.Go(func() (err error) {
 		produced, err = h(twin)
-		return err
+		return cmp.Or(err, flow.CallError(twin))
 	})
 	select {
 	case err = <-done:

@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -27,12 +28,24 @@ type CommandEventMarshaler interface {
 }
 
 // CQRSMarshaler returns a marshaler like m, for which a command or event that does not decode is a permanent error.
+// So is a message with no name, which Watermill's processors would ack as one that is meant for another handler.
+// A handler of other messages that wants to know their names should therefore ask m.
 func CQRSMarshaler(m CommandEventMarshaler) CommandEventMarshaler { return cqrsMarshaler{m} }
 
 type cqrsMarshaler struct{ CommandEventMarshaler }
 
 func (m cqrsMarshaler) Unmarshal(msg *message.Message, v any) error {
 	return undecodable(m.CommandEventMarshaler.Unmarshal(msg, v))
+}
+
+var errNoName = errors.New("the message names no command or event")
+
+func (m cqrsMarshaler) NameFromMessage(msg *message.Message) string {
+	name := m.CommandEventMarshaler.NameFromMessage(msg)
+	if name == "" {
+		flow.FailCall(msg, Permanent(flow.Fault{Kind: recoverer.Undecodable, Err: errNoName}))
+	}
+	return name
 }
 
 func undecodable(err error) error {

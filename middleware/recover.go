@@ -80,7 +80,7 @@ func (r Recover) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		before := state.Attempts
 		guard.Run(func() (err error) {
 			produced, err = h(msg)
-			return err
+			return cmp.Or(err, flow.CallError(msg))
 		}, func(failure error) {
 			state.Attempts = max(state.Attempts, before+1)
 			if failure != nil || flow.Closed(msg.Nacked()) {

@@ -3,6 +3,7 @@ package flow
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -27,7 +28,8 @@ type State struct {
 	// WaitsInBroker leaves the wait that an error asks for to the recoverer.
 	WaitsInBroker bool
 
-	handler string
+	handler    string
+	failedCall atomic.Pointer[failedCall]
 }
 
 type stateKey struct{}

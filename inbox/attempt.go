@@ -31,8 +31,8 @@ var (
 	errNacked         = errors.New("the handler nacked the message")
 )
 
-// attempt is one call of a handler, in one transaction.
-type attempt struct {
+// txAttempt is one call of a handler, in one transaction.
+type txAttempt struct {
 	inbox *Inbox
 	msg   *message.Message
 	row   row
@@ -42,12 +42,12 @@ type attempt struct {
 
 type attemptKey struct{}
 
-func attemptIn(ctx context.Context) *attempt {
-	a, _ := ctx.Value(attemptKey{}).(*attempt)
+func attemptIn(ctx context.Context) *txAttempt {
+	a, _ := ctx.Value(attemptKey{}).(*txAttempt)
 	return a
 }
 
-func (a *attempt) run(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
+func (a *txAttempt) run(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
 	// The second transaction would wait for the first for ever.
 	if outer := attemptIn(ctx); outer != nil && outer.inbox == a.inbox && outer.row == a.row {
 		return nil, middleware.Permanent(errAddedTwice)
@@ -70,7 +70,7 @@ func (a *attempt) run(ctx context.Context, h message.HandlerFunc) ([]*message.Me
 }
 
 // claim opens a.tx and inserts the row. For a duplicate it returns the stored outputs, and leaves no transaction open.
-func (a *attempt) claim(ctx context.Context) (duplicate bool, stored []byte, err error) {
+func (a *txAttempt) claim(ctx context.Context) (duplicate bool, stored []byte, err error) {
 	for try := 1; ; try++ {
 		if a.tx, err = a.inbox.table.begin(ctx); err != nil {
 			return false, nil, unavailable(ctx, fmt.Errorf("inbox: cannot begin a transaction: %w", err))
@@ -98,7 +98,7 @@ func (a *attempt) claim(ctx context.Context) (duplicate bool, stored []byte, err
 }
 
 // call gives the handler a twin of the message, so that an ack cannot reach the broker before the commit.
-func (a *attempt) call(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
+func (a *txAttempt) call(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
 	twin := message.NewMessageWithContext(context.WithValue(ctx, attemptKey{}, a), a.msg.UUID, a.msg.Payload)
 	twin.Metadata = a.msg.Metadata
 	attemptsBefore := flow.Of(twin).Attempts
@@ -115,7 +115,7 @@ func (a *attempt) call(ctx context.Context, h message.HandlerFunc) ([]*message.M
 }
 
 // rollBack ends the transaction of a handler that has failed with err, and returns the attempt's error.
-func (a *attempt) rollBack(ctx context.Context, err error) error {
+func (a *txAttempt) rollBack(ctx context.Context, err error) error {
 	switch rollbackErr := a.tx.Rollback(); {
 	case rollbackErr == nil:
 		return err // The database has answered, so the error is the handler's own.
@@ -126,7 +126,7 @@ func (a *attempt) rollBack(ctx context.Context, err error) error {
 	return a.markIfDown(ctx, err)
 }
 
-func (a *attempt) commit(ctx context.Context, outputs []*message.Message) ([]*message.Message, error) {
+func (a *txAttempt) commit(ctx context.Context, outputs []*message.Message) ([]*message.Message, error) {
 	err := a.storeOutputs(ctx, outputs)
 	if err == nil {
 		err = a.tx.Commit()
@@ -149,7 +149,7 @@ func (a *attempt) commit(ctx context.Context, outputs []*message.Message) ([]*me
 	return nil, a.markIfDown(ctx, fmt.Errorf("inbox: cannot commit: %w", cmp.Or(ctx.Err(), err)))
 }
 
-func (a *attempt) storeOutputs(ctx context.Context, outputs []*message.Message) error {
+func (a *txAttempt) storeOutputs(ctx context.Context, outputs []*message.Message) error {
 	if len(outputs) == 0 {
 		return nil
 	}
@@ -171,7 +171,7 @@ func restoreOutputs(ctx context.Context, stored []byte) ([]*message.Message, err
 
 // markIfDown marks err as Unavailable if the database cannot record any message.
 // The error alone does not tell: a message can break its own connection, or wait in vain for its own row.
-func (a *attempt) markIfDown(ctx context.Context, err error) error {
+func (a *txAttempt) markIfDown(ctx context.Context, err error) error {
 	inquiry, release := flow.WithNewTimeout(ctx, inquiryTimeout)
 	defer release()
 	down := a.inbox.table.try(inquiry, newTrialRow())

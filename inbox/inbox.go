@@ -83,7 +83,7 @@ func (in *Inbox) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		if id == "" {
 			return nil, middleware.Permanent(ErrNoID)
 		}
-		a := &attempt{
+		a := &txAttempt{
 			inbox: in,
 			msg:   msg,
 			row:   row{handler: message.HandlerNameFromCtx(msg.Context()), messageID: id},

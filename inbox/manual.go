@@ -9,7 +9,7 @@ import (
 )
 
 // runManual is run for a message that nothing will ack unless the inbox does.
-func (a *attempt) runManual(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
+func (a *txAttempt) runManual(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
 	// A second ManualAck, inside the transaction, waits for the handler's verdict and returns any but an ack as an error.
 	outputs, err := a.run(ctx, middleware.ManualAck(h))
 	if err == nil {

@@ -270,7 +270,7 @@ func (s seenOnce) IsDuplicate(_ context.Context, key string) (bool, error) {
 	return seen, nil
 }
 
-// This is the arrangement in docs/adopting.md.
+// Services that do not use the inbox may rely on this arrangement.
 func TestDeduplicatorWithAForgettingStepLosesNoRetry(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		f.settings.Retry.MaxAttempts, f.settings.DelayedRetry = 2, []time.Duration{0}

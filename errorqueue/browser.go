@@ -3,6 +3,7 @@ package errorqueue
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -19,12 +20,8 @@ const (
 	maxBatch    = 1000
 	batchBytes  = 8 << 20
 
-	// RabbitMQ 3 shuffles the messages of a channel with more than 32 consumers,
-	// and an ack takes the longer the more messages its channel holds.
-	batchesPerChannel = 8
-
-	// lull is how long deliveries may pause before we ask whether the queue has run dry.
-	lull = 500 * time.Millisecond
+	// idleInterval is how long deliveries may pause before we ask whether the queue has run dry.
+	idleInterval = 500 * time.Millisecond
 	// returnWait bounds the wait for messages to be back in the queue: some may have expired instead.
 	returnWait = 3 * time.Second
 	returnPoll = 5 * time.Millisecond
@@ -40,60 +37,56 @@ type browser struct {
 	queue   string
 	timeout time.Duration
 
-	depth, unread int
-	holders       []*holder
+	depth    Depth
+	traits   traits
+	arrivals *arrivals
+	// batchLimit is the most messages in a batch.
+	batchLimit int
+
+	holders []*holder
 	// idle holds nothing, and outlives the others to see their messages return.
 	idle *holder
 	// consumer is never absent between batches, so that a second operator finds the queue busy and not half empty.
-	consumer *consumer
-}
+	// The one before it is kept for the bodies in its spool.
+	consumer, previous *consumer
 
-// holder is a channel with unacknowledged messages.
-type holder struct {
-	channel       *amqp.Channel
-	closed        chan *amqp.Error
-	batches, held int
-}
-
-type consumer struct {
-	holder     *holder
-	tag        string
-	prefetch   int
-	deliveries <-chan amqp.Delivery
-}
-
-// held is a message that returns to the queue unless it is removed.
-type held struct {
-	amqp.Delivery
-	holder *holder
+	subscriptions, delivered int
+	ranDry                   bool
+	// handedBack and notBack count the messages that close returned, and those of them that it did not see again.
+	handedBack, notBack int
 }
 
 func (q *Queue) browse(ctx context.Context) (*browser, error) {
-	state, err := inspect(ctx, q.reading, q.name)
-	if err != nil {
-		return nil, err
-	}
-	if state.Consumers > 0 {
-		return nil, fmt.Errorf("%w: stop whatever reads %q, or wait for it to finish", ErrBusy, q.name)
-	}
 	link, err := q.reading.Link(ctx)
 	if err != nil {
 		return nil, err
 	}
-	b := &browser{link: link, queue: q.name, timeout: q.timeout, depth: state.Messages, unread: state.Messages}
+	b := &browser{link: link, queue: q.name, timeout: q.timeout, batchLimit: maxBatch}
+	began := time.Now()
+	if b.depth, err = q.count(ctx, q.reading, q.name); err != nil {
+		return nil, err
+	}
+	if b.depth.Consumers > 0 {
+		return nil, busyError(q.name)
+	}
+	b.traits = q.learnTraits(ctx, link)
+	b.arrivals = newArrivals(orderOf(b.traits), b.depth.Ready, began)
 	return b, link.Bounded(func() (err error) {
 		b.idle, err = openHolder(link)
 		return err
 	})
 }
 
-// nextBatch may be called while messages are unread.
+func (b *browser) hasMore() bool { return !b.ranDry && b.arrivals.unread() > 0 }
+
+// nextBatch may be called while the browser has more. It ends the life of the batch before.
 func (b *browser) nextBatch(ctx context.Context) ([]held, error) {
-	// What a closed channel held is back at the head of the queue, and would be read twice.
-	for _, h := range b.holders {
-		if h.channel.IsClosed() {
-			return nil, h.explain(amqp.ErrClosed)
-		}
+	// What the broker has taken back is at the head of the queue, and would be read twice.
+	if err := b.check(); err != nil {
+		return nil, err
+	}
+	if b.previous != nil {
+		b.previous.spool.close()
 	}
 	if b.consumer == nil {
 		if err := b.replaceConsumer(firstBatch); err != nil {
@@ -104,9 +97,16 @@ func (b *browser) nextBatch(ctx context.Context) ([]held, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.unread -= len(batch)
-	if ranDry := len(batch) < b.consumer.prefetch; ranDry || b.unread == 0 {
-		b.unread = 0
+	ready, err := b.recount(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b.delivered += len(batch)
+	b.arrivals.recount(b.delivered + ready)
+	for i := range batch {
+		batch[i].standing = b.arrivals.judge(batch[i])
+	}
+	if b.ranDry = len(batch) < b.consumer.prefetch; !b.hasMore() {
 		return batch, nil
 	}
 	return batch, b.replaceConsumer(sizeAfter(batch))
@@ -115,40 +115,52 @@ func (b *browser) nextBatch(ctx context.Context) ([]held, error) {
 func sizeAfter(batch []held) int {
 	var bytes int
 	for _, m := range batch {
-		bytes += len(m.Body) + wire.FrameSize(amqp.Publishing{Headers: m.Headers})
+		bytes += len(m.Body) + m.spooled.size + wire.FrameSize(amqp.Publishing{Headers: m.Headers})
 	}
-	return max(1, min(batchBytes/(bytes/len(batch)), len(batch)*batchGrowth, maxBatch))
+	return max(1, min(batchBytes/(bytes/len(batch)), len(batch)*batchGrowth))
 }
 
-func (b *browser) replaceConsumer(prefetch int) error {
+// check fails if the broker has taken any messages back.
+func (b *browser) check() error {
+	for _, h := range b.holders {
+		if err := h.check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *browser) replaceConsumer(size int) error {
 	return b.link.Bounded(func() error {
 		h, err := b.holderWithRoom()
 		if err != nil {
 			return err
 		}
-		h.batches++
-		next := &consumer{holder: h, tag: "spillway-" + strconv.Itoa(h.batches), prefetch: min(prefetch, b.unread)}
-		if err := h.channel.Qos(next.prefetch, 0, false); err != nil {
-			return h.explain(err)
+		b.subscriptions++
+		next, err := h.consume(b.queue, "spillway-"+strconv.Itoa(b.subscriptions), min(size, b.batchLimit, b.arrivals.unread()))
+		if err != nil {
+			return err
 		}
-		if next.deliveries, err = h.channel.Consume(b.queue, next.tag, false, false, false, false, nil); err != nil {
-			return h.explain(err)
+		if b.previous, b.consumer = b.consumer, next; b.previous == nil {
+			return nil
 		}
-		previous := b.consumer
-		b.consumer = next
-		return previous.cancel()
+		return b.previous.cancel()
 	})
 }
 
-func (b *browser) holderWithRoom() (*holder, error) {
+// holderWithRoom keeps the holders in the order of their messages.
+func (b *browser) holderWithRoom() (h *holder, err error) {
 	if b.consumer != nil && b.consumer.holder.batches < batchesPerChannel {
 		return b.consumer.holder, nil
 	}
-	h, err := openHolder(b.link)
-	if err == nil {
-		b.holders = append(b.holders, h)
+	if i := slices.IndexFunc(b.holders, func(h *holder) bool { return h.held.Load() == 0 }); i >= 0 {
+		h = b.holders[i]
+		h.batches, b.holders = 0, slices.Delete(b.holders, i, i+1)
+	} else if h, err = openHolder(b.link); err != nil {
+		return nil, err
 	}
-	return h, err
+	b.holders = append(b.holders, h)
+	return h, nil
 }
 
 // receive returns a full batch, or fewer if messages have expired or been taken since they were counted.
@@ -159,24 +171,23 @@ func (b *browser) receive(ctx context.Context) ([]held, error) {
 	var dry bool
 	for len(batch) < c.prefetch {
 		select {
-		case delivery, open := <-c.deliveries:
+		case m, open := <-c.batch:
 			if !open {
-				return nil, c.holder.explain(fmt.Errorf("%w: %q was deleted while it was read", ErrNoQueue, b.queue))
+				return nil, c.holder.explain(lostHold(errCancelled))
 			}
-			batch = append(batch, held{delivery, c.holder})
-			c.holder.held++
+			batch = append(batch, m)
 			waited, dry = 0, false
-		case <-time.After(lull):
-			// The queue is empty as soon as its last messages are on their way, so they get one more lull.
+		case <-time.After(idleInterval):
+			// The queue is empty as soon as its last messages are on their way, so they get one more interval.
 			if dry {
 				return batch, nil
 			}
-			ready, err := b.ready(c.holder)
+			ready, err := b.recount(ctx)
 			if err != nil {
 				return nil, err
 			}
 			dry = ready == 0
-			if waited += lull; !dry && waited >= b.timeout {
+			if waited += idleInterval; !dry && waited >= b.timeout {
 				return nil, fmt.Errorf("%q holds messages, but delivered none within %s", b.queue, b.timeout)
 			}
 		case <-ctx.Done():
@@ -186,14 +197,40 @@ func (b *browser) receive(ctx context.Context) ([]held, error) {
 	return batch, nil
 }
 
-// ready counts the messages that wait in the queue, once the broker has seen all that was sent on h.
-func (b *browser) ready(h *holder) (count int, err error) {
+// recount returns how many messages are ready, and fails if somebody else has begun to read them.
+func (b *browser) recount(ctx context.Context) (ready int, err error) {
+	// A quorum queue counts a cancelled consumer for as long as that holds messages.
+	ours := b.subscriptions
+	if b.traits.isClassic() {
+		ours = 1
+	}
+	for deadline := time.Now().Add(b.timeout); time.Now().Before(deadline); {
+		state, err := b.state(b.consumer.holder)
+		switch {
+		case err != nil:
+			return 0, err
+		case state.Consumers > ours:
+			return 0, busyError(b.queue)
+		case !isBlank(state):
+			// An answer that leaves out our own consumer is not the queue's.
+			return state.Messages, nil
+		}
+		if err := sleep(ctx, recountInterval); err != nil {
+			return 0, err
+		}
+	}
+	return 0, fmt.Errorf("%w: %q gave no count within %s", ErrDepthUnknown, b.queue, b.timeout)
+}
+
+// state asks for the queue's counts, once the broker has seen all that was sent on h.
+func (b *browser) state(h *holder) (state amqp.Queue, err error) {
 	err = b.link.Bounded(func() error {
-		state, err := stateOf(h.channel, b.queue)
-		count = state.Messages
-		return h.explain(err)
+		if state, err = stateOf(h.channel, b.queue); err != nil {
+			return h.explain(err)
+		}
+		return h.check()
 	})
-	return count, err
+	return state, err
 }
 
 // close returns nil once removals have reached the queue, and all else is handed back.
@@ -201,6 +238,12 @@ func (b *browser) close() (err error) {
 	defer func() {
 		if err != nil {
 			b.link.Cut()
+		}
+		for _, c := range []*consumer{b.previous, b.consumer} {
+			if c != nil {
+				c.awaitEnd()
+				c.spool.close()
+			}
 		}
 	}()
 	if err := b.flushAcks(); err != nil {
@@ -217,10 +260,16 @@ func (b *browser) close() (err error) {
 // A channel keeps acks back while a quorum queue is behind, and forgets them when it closes.
 // So each channel gets a round trip, and then a cancel follows their acks through the queue's log.
 func (b *browser) flushAcks() error {
+	var hasRemoved bool
 	for _, h := range b.holders {
-		if _, err := b.ready(h); err != nil {
+		if _, err := b.state(h); err != nil {
 			return err
 		}
+		hasRemoved = hasRemoved || h.hasRemoved
+	}
+	// A consumer that can take no more stays until its channel closes, so the queue is busy until all is back.
+	if b.consumer == nil || !hasRemoved && b.consumer.received.Load() == int64(b.consumer.prefetch) {
+		return nil
 	}
 	return b.link.Bounded(b.consumer.cancel)
 }
@@ -228,54 +277,24 @@ func (b *browser) flushAcks() error {
 // handBack closes h and waits for its messages to be ready again. The broker returns them some
 // time after the close, so the next channel's could overtake them, and the next look miss them.
 func (b *browser) handBack(h *holder) error {
-	before, err := b.ready(h)
+	before, err := b.state(h)
 	if err != nil {
 		return err
 	}
 	if err := b.link.Bounded(h.channel.Close); err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(returnWait); time.Now().Before(deadline); time.Sleep(returnPoll) {
-		if now, err := b.ready(b.idle); err != nil || now >= before+h.held {
+	count := int(h.held.Load())
+	b.handedBack += count
+	for deadline := time.Now().Add(returnWait); ; time.Sleep(returnPoll) {
+		now, err := b.state(b.idle)
+		missing := before.Messages + count - now.Messages
+		if err != nil || missing <= 0 {
 			return err
 		}
-	}
-	return nil
-}
-
-func (c *consumer) cancel() error {
-	if c == nil {
-		return nil
-	}
-	if err := c.holder.channel.Cancel(c.tag, false); err != nil {
-		return c.holder.explain(err)
-	}
-	// Frees the client's goroutine, if the batch was never received.
-	for range c.deliveries {
-		c.holder.held++
-	}
-	return nil
-}
-
-func openHolder(link *broker.Link) (*holder, error) {
-	channel, err := link.Channel()
-	if err != nil {
-		return nil, err
-	}
-	return &holder{channel: channel, closed: channel.NotifyClose(make(chan *amqp.Error, 1))}, nil
-}
-
-func (m held) remove() error {
-	m.holder.held--
-	return m.holder.explain(m.Ack(false))
-}
-
-// explain prefers the broker's reason for closing the channel to the symptom.
-func (h *holder) explain(symptom error) error {
-	if symptom != nil && h.channel.IsClosed() {
-		if reason := <-h.closed; reason != nil {
-			return fmt.Errorf("lost hold of the queue, which keeps every message that was not removed: %w", reason)
+		if time.Now().After(deadline) {
+			b.notBack += min(missing, count)
+			return nil
 		}
 	}
-	return symptom
 }

@@ -2,7 +2,12 @@ package errorqueue_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"net/url"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -69,16 +74,20 @@ func TestACancelledLookHandsEverythingBack(t *testing.T) {
 	})
 }
 
+func (s *scene) purge() {
+	s.Do(func(channel *amqp.Channel) error {
+		_, err := channel.QueuePurge(s.errors, false)
+		return err
+	})
+}
+
 func TestALookEndsWhenMessagesVanishUnderIt(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, classic)
 	s.parkNumbered(200)
 	s.onProgress = func(done int) {
 		if done == 1 {
-			s.Do(func(channel *amqp.Channel) error {
-				_, err := channel.QueuePurge(s.errors, false)
-				return err
-			})
+			s.purge()
 		}
 	}
 
@@ -86,6 +95,35 @@ func TestALookEndsWhenMessagesVanishUnderIt(t *testing.T) {
 
 	assert.Less(t, seen, 200)
 	assert.Equal(t, seen, s.Depth(s.errors))
+	assert.ErrorContains(t, errors.Join(s.warnings...), fmt.Sprint(200-seen, " of the messages"))
+}
+
+func TestAnExportFailsWhenMessagesVanishUnderIt(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, classic)
+	s.parkNumbered(200)
+	s.onProgress = func(done int) {
+		if done == 1 {
+			s.purge()
+		}
+	}
+
+	_, err := s.queue.Export(t.Context(), io.Discard, all)
+
+	assert.ErrorContains(t, err, "taken by somebody else")
+}
+
+func TestLargeMessagesBehindSmallOnesAreReadWhole(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, classic)
+	// The small ones fill the first two batches, so the third has room for all the large.
+	bodies := s.parkNumbered(8 + 64)
+	for letter := 'a'; letter <= 'l'; letter++ {
+		bodies = append(bodies, strings.Repeat(string(letter), 2<<20))
+		s.park(parked(s.work, "large", bodies[len(bodies)-1]))
+	}
+
+	assert.True(t, slices.Equal(bodies, s.bodies(all)))
 }
 
 func TestAQueueDeletedUnderALookIsAnError(t *testing.T) {
@@ -149,4 +187,21 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "s3cret")
 	}
+}
+
+func TestAReplayNoticesThatTheBrokerCancelledItsConsumer(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, classic)
+	s.parkNumbered(5)
+	s.onProgress = func(done int) {
+		// This cancels the consumer and leaves its channel open, as the consumer timeout of RabbitMQ 4.3 does.
+		if done == 1 {
+			s.DeleteQueue(s.errors)
+			s.DeclareQueue(s.errors, classic)
+		}
+	}
+
+	_, err := s.queue.Replay(t.Context(), all, errorqueue.ReplayOptions{})
+
+	assert.ErrorContains(t, err, "the broker cancelled the consumer")
 }

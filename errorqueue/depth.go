@@ -20,7 +20,7 @@ const recountInterval = 50 * time.Millisecond
 // ErrDepthUnknown means that the broker cannot say what a queue holds. It may well not be empty.
 var ErrDepthUnknown = errors.New("the queue's depth is unknown")
 
-var waitQueueName = regexp.MustCompile(`^(.+)\.wait\.\d+(?:h|m|s|ms)(?:\.keyed)?(?:\.high)?$`)
+var waitQueueName = regexp.MustCompile(`^(.+)\.wait\.\d+(?:h|m|s|ms)(?:\.[a-z]+\d*)*$`)
 
 // Depth is the broker's count of a queue.
 type Depth struct {
@@ -103,19 +103,23 @@ func (q *Queue) verifyEmpty(ctx context.Context, via *broker.Connection, name st
 	return Depth{}, fmt.Errorf("%w: %q delivers messages, but counts none", ErrDepthUnknown, name)
 }
 
-func inspect(ctx context.Context, via *broker.Connection, name string) (state amqp.Queue, err error) {
+func inspect(ctx context.Context, via *broker.Connection, name string) (amqp.Queue, error) {
 	// The name may come from a header, and one that AMQP cannot carry would cost the connection.
 	if !isShortString(name) {
-		return state, fmt.Errorf("%w: %.60q cannot be a queue's name", ErrNoQueue, name)
+		return amqp.Queue{}, fmt.Errorf("%w: %.60q cannot be a queue's name", ErrNoQueue, name)
 	}
-	err = via.Do(ctx, func(channel *amqp.Channel) (err error) {
+	var state amqp.Queue
+	err := via.Do(ctx, func(channel *amqp.Channel) (err error) {
 		state, err = stateOf(channel, name)
 		return err
 	})
-	if broker.HasCode(err, amqp.NotFound) {
-		return state, fmt.Errorf("%w: %q", ErrNoQueue, name)
+	switch {
+	case broker.HasCode(err, amqp.NotFound):
+		return amqp.Queue{}, fmt.Errorf("%w: %q", ErrNoQueue, name)
+	case err != nil:
+		return amqp.Queue{}, err
 	}
-	return state, err
+	return state, nil
 }
 
 func stateOf(channel *amqp.Channel, queue string) (amqp.Queue, error) {

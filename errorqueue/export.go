@@ -10,22 +10,31 @@ import (
 
 // Export writes the selected messages to w as JSON Lines, removes none, and returns how many it wrote.
 // Import reads them back, in this release and every later one.
+// It fails if any message that the queue held at the start could not be read.
 func (q *Queue) Export(ctx context.Context, w io.Writer, selection Selection) (written int, err error) {
-	for msg, err := range q.Messages(ctx, selection) {
-		if err != nil {
-			return written, err
+	err = q.walk(ctx, selection, newLedger(true), func(p *pass) error {
+		p.exports = true
+		for msg := range p.selected(ctx) {
+			if err := writeRecord(w, msg); err != nil {
+				// What cannot be saved is not worth a look that destroys it.
+				p.exports = false
+				return err
+			}
+			written++
 		}
-		line, err := jsonl.Marshal(newRecord(msg))
-		if err != nil {
-			return written, err
-		}
-		if len(line) > maxLine {
-			return written, fmt.Errorf("message %s takes %d bytes, and an import reads lines of up to %d", msg.ID, len(line), maxLine)
-		}
-		if _, err := w.Write(line); err != nil {
-			return written, err
-		}
-		written++
+		return nil
+	})
+	return written, err
+}
+
+func writeRecord(w io.Writer, msg Message) error {
+	line, err := jsonl.Marshal(newRecord(msg))
+	if err != nil {
+		return err
 	}
-	return written, nil
+	if len(line) > maxLine {
+		return fmt.Errorf("message %s takes %d bytes, and an import reads lines of up to %d", msg.ID, len(line), maxLine)
+	}
+	_, err = w.Write(line)
+	return err
 }

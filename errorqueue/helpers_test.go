@@ -1,6 +1,7 @@
 package errorqueue_test
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -33,14 +34,19 @@ type scene struct {
 	queue        *errorqueue.Queue
 	// onProgress, if set, sees each message go by.
 	onProgress func(done int)
+	// warnings are those of the queue that newScene opens.
+	warnings []error
 }
 
 func newScene(t testing.TB, arguments amqp.Table) *scene {
-	client := testbroker.Shared(t)
+	return newSceneOn(t, testbroker.Shared(t), arguments)
+}
+
+func newSceneOn(t testing.TB, client *testbroker.Client, arguments amqp.Table) *scene {
 	s := &scene{Client: client, t: t, errors: client.Name("errors"), work: client.Name("work")}
 	s.DeclareQueue(s.errors, arguments)
 	s.DeclareQueue(s.work, classic)
-	s.queue = s.open(client.URL)
+	s.queue = s.openWith(errorqueue.Config{URL: client.URL, Warn: func(err error) { s.warnings = append(s.warnings, err) }})
 	return s
 }
 
@@ -54,11 +60,17 @@ func onBothQueueTypes(t *testing.T, test func(*testing.T, *scene)) {
 }
 
 func (s *scene) open(url string) *errorqueue.Queue {
-	queue, err := errorqueue.Open(s.t.Context(), errorqueue.Config{URL: url, Queue: s.errors, Progress: func(done, _ int) {
+	return s.openWith(errorqueue.Config{URL: url})
+}
+
+func (s *scene) openWith(config errorqueue.Config) *errorqueue.Queue {
+	config.Queue = cmp.Or(config.Queue, s.errors)
+	config.Progress = func(done, _ int) {
 		if s.onProgress != nil {
 			s.onProgress(done)
 		}
-	}})
+	}
+	queue, err := errorqueue.Open(s.t.Context(), config)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { require.NoError(s.t, queue.Close()) })
 	return queue

@@ -12,6 +12,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/errorqueue/internal/unreadable"
 	"github.com/spillway/spillway/internal/header"
 )
 
@@ -47,6 +48,9 @@ type Message struct {
 	History History
 	// TraceID is the 32 hex digits of the trace in a valid W3C traceparent header.
 	TraceID string
+	// UnreadableHeaders names the headers that the Go client cannot decode: of AMQP's type L, with over 8,192 entries,
+	// nested over 32 deep, or too large for a frame. Delivery has their bytes in spillway-unreadable-headers, as base64.
+	UnreadableHeaders []string
 
 	// Delivery has the body, properties and headers. It cannot be acknowledged.
 	Delivery amqp.Delivery
@@ -56,21 +60,22 @@ func readMessage(d amqp.Delivery) Message {
 	d.Acknowledger = nil
 	failure := readFailure(d.Headers)
 	return Message{
-		ID:            identify(d, failure),
-		MessageID:     cmp.Or(header.String(d.Headers[watermillUUID]), d.MessageId),
-		Origin:        failure.Queue,
-		Topic:         failure.Topic,
-		Handler:       failure.Handler,
-		Kind:          failure.Kind,
-		Error:         failure.Error,
-		Stack:         failure.Stack,
-		Attempts:      failure.Attempts,
-		Retries:       header.Count(d.Headers[header.RetryCount]),
-		FirstFailedAt: failure.FirstAt,
-		LastFailedAt:  failure.LastAt,
-		History:       readHistory(d.Headers),
-		TraceID:       traceID(header.String(d.Headers["traceparent"])),
-		Delivery:      d,
+		ID:                identify(d, failure),
+		MessageID:         cmp.Or(header.String(d.Headers[watermillUUID]), d.MessageId),
+		Origin:            failure.Queue,
+		Topic:             failure.Topic,
+		Handler:           failure.Handler,
+		Kind:              failure.Kind,
+		Error:             failure.Error,
+		Stack:             failure.Stack,
+		Attempts:          failure.Attempts,
+		Retries:           header.Count(d.Headers[header.RetryCount]),
+		FirstFailedAt:     failure.FirstAt,
+		LastFailedAt:      failure.LastAt,
+		History:           readHistory(d.Headers),
+		TraceID:           traceID(header.String(d.Headers["traceparent"])),
+		UnreadableHeaders: unreadable.Names(d.Headers),
+		Delivery:          d,
 	}
 }
 
@@ -93,7 +98,7 @@ func traceID(value string) string {
 func identify(d amqp.Delivery, failure header.Failure) string {
 	own := maps.Clone(d.Headers)
 	maps.DeleteFunc(own, func(name string, _ any) bool {
-		return header.IsBookkeeping(name) || header.IsBrokers(name) || name == "CC" || name == "BCC"
+		return header.IsBookkeeping(name) && name != unreadable.Header || header.IsBrokers(name) || name == "CC" || name == "BCC"
 	})
 	hash := sha256.New()
 	// Plain data always encodes, and a hash takes every write.

@@ -10,7 +10,9 @@
 // began, and hands back, in order, those that it does not remove. So an operation always ends,
 // and loses nothing if its process dies. But a quorum queue counts each look as a delivery,
 // and by default RabbitMQ 4 drops a message at the 21st. The parking queues that Spillway declares
-// are safe from that; raise the delivery limit of any other before you look at it.
+// are safe from that; raise the delivery limit of any other before you look at it, and set Config.Warn.
+//
+// Operations take turns by a lock: an exclusive queue, named after the error queue with ".spillway-lock" added.
 package errorqueue
 
 import (
@@ -24,6 +26,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/errorqueue/internal/unreadable"
 	"github.com/spillway/spillway/internal/broker"
 )
 
@@ -67,8 +70,10 @@ type Queue struct {
 
 	warn func(error)
 	// user is who logs in to the broker.
-	user  string
-	inUse atomic.Bool
+	user string
+	// inUse is set during an operation, and guards declared.
+	inUse    atomic.Bool
+	declared declaration
 
 	// A memory alarm stalls a connection that publishes, and a call of Depth that times out
 	// costs its connection. Neither may happen to the one that holds messages. Each is dialled when first needed.
@@ -76,19 +81,23 @@ type Queue struct {
 	publisher                  *broker.Publisher
 }
 
-// Open connects to the broker and checks that the queue exists. It declares nothing.
+// Open connects to the broker and checks that the queue exists.
 func Open(ctx context.Context, config Config) (*Queue, error) {
 	if config.Timeout < 0 {
 		return nil, fmt.Errorf("the timeout is %s, and must not be negative", config.Timeout)
 	}
 	reach := broker.Config{URI: config.URL, TLS: config.TLS, Timeout: cmp.Or(config.Timeout, defaultTimeout)}
+	filtered, err := unreadable.Filtered(reach)
+	if err != nil {
+		return nil, err
+	}
 	q := &Queue{
 		name:     cmp.Or(config.Queue, defaultQueue),
 		timeout:  reach.Timeout,
 		progress: config.Progress,
-		reading:  broker.NewConnection(reach, "spillway error queue reader"),
+		reading:  broker.NewConnection(filtered, "spillway error queue reader"),
 		writing:  broker.NewConnection(reach, "spillway error queue publisher"),
-		counting: broker.NewConnection(reach, "spillway error queue counter"),
+		counting: broker.NewConnection(filtered, "spillway error queue counter"),
 		warn:     config.Warn,
 	}
 	q.publisher = broker.NewPublisher(q.writing)

@@ -113,9 +113,9 @@ func explainJSON(err error) error {
 	var mismatch *json.UnmarshalTypeError
 	switch {
 	case errors.As(err, &syntax):
-		return fmt.Errorf("%w, at byte %d (each message is one JSON object on one line)", err, syntax.Offset)
+		return fmt.Errorf("%w, at byte %d (each message is one JSON object on one line, or indented over lines of its own)", err, syntax.Offset)
 	case errors.As(err, &mismatch) && mismatch.Field == "":
-		return fmt.Errorf("a JSON %s, where each message is one JSON object on one line", mismatch.Value)
+		return fmt.Errorf("a JSON %s, where each message is one JSON object", mismatch.Value)
 	case errors.As(err, &mismatch):
 		return fmt.Errorf("%q cannot be a JSON %s", mismatch.Field, mismatch.Value)
 	}

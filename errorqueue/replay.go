@@ -7,21 +7,24 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/time/rate"
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/wire"
 )
 
-// ErrNoOrigin is why Replay keeps a message that does not say which queue it failed in. Set ReplayOptions.To.
-var ErrNoOrigin = errors.New("the origin queue is not recorded")
+var (
+	// ErrUnreadable is why Replay keeps a message that has UnreadableHeaders. Set ReplayOptions.MoveUnreadable.
+	ErrUnreadable = errors.New("the Go client can neither read nor write some of the headers")
+	// ErrTooLarge is why Replay keeps a message whose body the broker no longer takes.
+	ErrTooLarge = errors.New("the body is larger than the broker's max_message_size")
+)
 
-var errSameQueue = errors.New("the destination is the queue that is being read")
-
-// ReplayOptions adjusts Replay.
+// ReplayOptions adjusts Replay and ReplayEdited.
 type ReplayOptions struct {
 	// To is a queue that takes every message, in place of its origin.
 	To string
@@ -30,8 +33,13 @@ type ReplayOptions struct {
 	Exchange string
 	// Rate, if above zero, is the most messages to send in a second.
 	Rate float64
+	// MaxHold is how long a slow replay may hold the messages that it passes over, before it hands them back
+	// and reads the queue again. Keep it under the broker's consumer timeout. The default is at most 10 minutes.
+	MaxHold time.Duration
 	// By says who replays, for the messages' History. The default is the user in the broker's URL.
 	By string
+	// MoveUnreadable sends a message that has UnreadableHeaders, with those as text in one other header.
+	MoveUnreadable bool
 	// DryRun reports what would be replayed, and changes nothing.
 	DryRun bool
 }
@@ -54,112 +62,183 @@ func (q *Queue) ReplayEdited(ctx context.Context, id string, body []byte, option
 }
 
 func (q *Queue) replay(ctx context.Context, selection Selection, options ReplayOptions, edit func(body []byte) []byte) (Report, error) {
-	if err := selection.requireExplicit(); err != nil {
+	if err := cmp.Or(selection.requireExplicit(), options.validate()); err != nil {
 		return Report{}, err
-	}
-	if options.Rate < 0 || math.IsNaN(options.Rate) {
-		return Report{}, fmt.Errorf("the rate is %v, and must be 0 or more", options.Rate)
 	}
 	outbox, err := q.openOutbox(ctx)
 	if err != nil {
 		return Report{}, err
 	}
-	r := &replay{
+	unlock, err := q.lock(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	defer unlock()
+	r := &replayer{
 		ReplayOptions: options,
 		queue:         q,
 		edit:          edit,
 		outbox:        outbox,
 		ledger:        newLedger(options.DryRun),
-		pace:          newPace(options.Rate),
-		obstacles:     map[string]error{"": ErrNoOrigin, q.name: errSameQueue},
+		pace:          newPace(options.Rate, options.MaxHold),
+		destinations:  map[string]*destination{},
 	}
-	err = q.walk(ctx, selection, r.ledger, func(p *pass) (err error) {
-		defer func() { err = cmp.Or(err, outbox.flush()) }()
-		for msg, original := range p.selected(ctx) {
-			if err := r.move(ctx, msg, original); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	err = r.run(ctx, selection)
 	return r.ledger.report(), err
 }
 
-type replay struct {
-	ReplayOptions
-	queue  *Queue
-	edit   func(body []byte) []byte
-	outbox *outbox
-	ledger *ledger
-	pace   *rate.Limiter
-	// obstacles says, for each destination met so far, why it can take nothing, if so.
-	obstacles map[string]error
-}
-
-func newPace(perSecond float64) *rate.Limiter {
-	if perSecond == 0 {
-		return rate.NewLimiter(rate.Inf, 1)
+func (o ReplayOptions) validate() error {
+	switch {
+	case o.Rate < 0 || math.IsNaN(o.Rate):
+		return fmt.Errorf("the rate is %v, and must be 0 or more", o.Rate)
+	case o.MaxHold < 0:
+		return fmt.Errorf("the longest hold is %s, and must not be negative", o.MaxHold)
 	}
-	// A twentieth of a second's worth may go together, or confirms would set the pace.
-	return rate.NewLimiter(rate.Limit(perSecond), int(max(1, min(perSecond/20, maxUnconfirmed))))
+	return nil
 }
 
-func (r *replay) move(ctx context.Context, msg Message, original held) error {
-	to := broker.Target{Exchange: r.Exchange, RoutingKey: cmp.Or(r.To, msg.Origin)}
-	d := original.Delivery
+type replayer struct {
+	ReplayOptions
+	queue        *Queue
+	edit         func(body []byte) []byte
+	outbox       *outbox
+	ledger       *ledger
+	pace         *pace
+	destinations map[string]*destination
+}
+
+// run makes one pass, and if that would hold messages too long, more for exactly those that it had selected.
+func (r *replayer) run(ctx context.Context, selection Selection) error {
+	for {
+		var postponed []string
+		r.pace.beginRound()
+		err := r.queue.runPass(ctx, selection, r.ledger, func(p *pass) (err error) {
+			postponed, err = r.round(ctx, p)
+			return cmp.Or(err, r.outbox.flush())
+		})
+		r.pace.endRound()
+		if err != nil || len(postponed) == 0 {
+			return cmp.Or(err, missingError(r.ledger.missing))
+		}
+		if err := sleep(ctx, r.pace.delay()); err != nil {
+			return err
+		}
+		selection = Selection{Exactly: postponed}
+	}
+}
+
+func (r *replayer) round(ctx context.Context, p *pass) (postponed []string, err error) {
+	if !r.DryRun {
+		p.browser.batchLimit = r.pace.batchLimit()
+	}
+	for msg, original := range p.selected(ctx) {
+		// Another round is another look, which a queue near its delivery limit cannot spare.
+		if len(postponed) > 0 || r.pace.holdsTooLong(cmp.Or(p.leftSince, original.since), p.browser.traits) && !p.limit.isNear() {
+			p.leave(original)
+			postponed = append(postponed, msg.ID)
+			err = r.outbox.flush()
+		} else {
+			err = r.move(ctx, p, msg, original)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return postponed, nil
+}
+
+func (r *replayer) move(ctx context.Context, p *pass, msg Message, original held) error {
+	byName := broker.Target{Exchange: r.Exchange, RoutingKey: cmp.Or(r.To, msg.Origin)}
+	to := r.destination(ctx, byName.RoutingKey)
+	copied, uncopied := r.copy(msg, byName)
+	// conclude removes the original if there is no reason to keep it.
+	conclude := func(reason error) error {
+		if reason != nil {
+			p.leave(original)
+			r.ledger.keep(msg, reason)
+			return nil
+		}
+		if to.noConsumer && !slices.Contains(r.ledger.noConsumer, byName.RoutingKey) {
+			r.ledger.noConsumer = append(r.ledger.noConsumer, byName.RoutingKey)
+		}
+		return r.ledger.remove(msg, original)
+	}
+	if reason := cmp.Or(to.obstacle, uncopied); reason != nil || r.DryRun {
+		return conclude(reason)
+	}
+	// A message that the broker has taken back could not be removed, so it must not be sent.
+	if err := cmp.Or(r.awaitTurn(ctx), p.browser.check()); err != nil {
+		return err
+	}
+	return r.send(ctx, to, byName, copied, func(err error) error {
+		switch {
+		case errors.Is(err, broker.ErrTooLarge):
+			return conclude(ErrTooLarge)
+		case err == nil, errors.Is(err, broker.ErrUnroutable), errors.Is(err, broker.ErrRefused):
+			return conclude(err)
+		}
+		return err
+	})
+}
+
+func (r *replayer) destination(ctx context.Context, name string) *destination {
+	if r.destinations[name] == nil {
+		r.destinations[name] = r.queue.survey(ctx, name)
+	}
+	return r.destinations[name]
+}
+
+// copy returns what to send in place of msg, or why there is no such thing.
+func (r *replayer) copy(msg Message, to broker.Target) (amqp.Publishing, error) {
+	if len(msg.UnreadableHeaders) > 0 && !r.MoveUnreadable {
+		return amqp.Publishing{}, ErrUnreadable
+	}
+	d := msg.Delivery
 	if msg.Kind == kindPoisoned {
 		// The way into the poison queue must not pass for the original route.
 		d.Exchange, d.RoutingKey = to.Exchange, to.RoutingKey
 	}
 	d.Body = r.edit(d.Body)
-	entry := header.Replay{At: time.Now(), By: cmp.Or(r.By, r.queue.user), Edited: !bytes.Equal(d.Body, original.Body)}
-	copied, tooLarge := r.queue.copyWhole(d, func(headers amqp.Table) {
+	entry := header.Replay{At: time.Now(), By: cmp.Or(r.By, r.queue.user), Edited: !bytes.Equal(d.Body, msg.Delivery.Body)}
+	return r.queue.copyWhole(d, func(headers amqp.Table) {
 		forgetFailure(headers)
 		header.AddReplay(headers, readFailure(d.Headers), entry)
 	})
-	if reason := cmp.Or(r.obstacle(ctx, to.RoutingKey), tooLarge); reason != nil {
-		r.ledger.keep(msg, reason)
-		return nil
-	}
-	if r.DryRun {
-		return r.ledger.remove(msg, original)
-	}
-	if err := r.awaitTurn(ctx); err != nil {
-		return err
-	}
-	return r.outbox.send(ctx, to, copied, func(err error) error {
-		switch {
-		case err == nil:
-			return r.ledger.remove(msg, original)
-		case errors.Is(err, broker.ErrUnroutable), errors.Is(err, broker.ErrRefused):
-			r.ledger.keep(msg, err)
-			return nil
-		}
-		return err
-	})
 }
 
-// obstacle lets a dry run foresee a missing queue. Safety rests on the confirm alone,
-// so a queue that the user may not inspect gets the benefit of the doubt.
-func (r *replay) obstacle(ctx context.Context, destination string) error {
-	if _, known := r.obstacles[destination]; !known {
-		r.obstacles[destination] = nil
-		if state, err := inspect(ctx, r.queue.reading, destination); errors.Is(err, ErrNoQueue) {
-			r.obstacles[destination] = err
-		} else if err == nil && state.Consumers == 0 {
-			r.ledger.noConsumer = append(r.ledger.noConsumer, destination)
-		}
+// send publishes through the destination's return exchange, or by its name if it has none that can be used.
+func (r *replayer) send(ctx context.Context, to *destination, byName broker.Target, copied amqp.Publishing, settle func(error) error) error {
+	_, key := wire.OriginalRoute(amqp.Delivery{Headers: copied.Headers})
+	if to.returnExchange == "" || !isShortString(key) {
+		return r.outbox.send(ctx, byName, copied, settle)
 	}
-	return r.obstacles[destination]
+	err := r.outbox.send(ctx, broker.Target{Exchange: to.returnExchange, RoutingKey: key}, copied, func(err error) error {
+		if isClosedRoute(err) {
+			to.returnExchange = ""
+			err = r.outbox.publish(ctx, byName, copied)()
+		}
+		return settle(err)
+	})
+	// The first message finds out for the others whether the exchange can be used.
+	if !to.tried {
+		to.tried = true
+		return cmp.Or(err, r.outbox.flush())
+	}
+	return err
 }
 
 // awaitTurn settles what was sent before it sleeps, so that a kill in the pause duplicates nothing.
-func (r *replay) awaitTurn(ctx context.Context) error {
-	if r.pace.Allow() {
-		return nil
+func (r *replayer) awaitTurn(ctx context.Context) error {
+	if r.pace.delay() > 0 {
+		if err := r.outbox.flush(); err != nil {
+			return err
+		}
+		delay := r.pace.delay()
+		if err := sleep(ctx, delay); err != nil {
+			return err
+		}
+		r.pace.slept += delay
 	}
-	if err := r.outbox.flush(); err != nil {
-		return err
-	}
-	return r.pace.Wait(ctx)
+	r.pace.takeTurn()
+	return ctx.Err()
 }

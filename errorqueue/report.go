@@ -18,7 +18,7 @@ type Report struct {
 
 // Kept is the messages that stayed in the queue for one reason.
 type Kept struct {
-	// Reason may wrap ErrNoOrigin or ErrNoQueue.
+	// Reason may wrap ErrNoOrigin, ErrNoQueue, ErrTooLarge or ErrUnreadable.
 	Reason error
 	// IDs has an entry for each message.
 	IDs []string

@@ -2,6 +2,7 @@ package errorqueue_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -39,6 +40,54 @@ func TestASelectionPicksWhatMeetsAllItsConditions(t *testing.T) {
 	} {
 		assert.Equal(t, want, fmt.Sprint(s.bodies(selection)))
 	}
+}
+
+func TestASelectionPicksByHeaderBodyHandlerAndKind(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, classic)
+	s.park(
+		parkedAs(amqp.Delivery{Body: []byte("Kraków"), Headers: amqp.Table{"tenant": "acme", "n": int16(7)}}, header.Failure{Handler: "ship"}),
+		parkedAs(amqp.Delivery{Body: []byte("Oslo"), Headers: amqp.Table{"tenant": "acme-eu"}}, header.Failure{Handler: "bill"}),
+		amqp.Publishing{Body: []byte("Lima"), Headers: amqp.Table{"reason_poisoned": "boom", "handler_poisoned": "ship"}},
+	)
+	messages := s.list(all)
+
+	for _, c := range []struct {
+		selection errorqueue.Selection
+		want      []string
+	}{
+		{errorqueue.Selection{Headers: map[string]string{"tenant": "acme"}}, []string{"Kraków"}},
+		{errorqueue.Selection{Headers: map[string]string{"tenant": "*"}}, []string{"Kraków", "Oslo"}},
+		{errorqueue.Selection{Headers: map[string]string{"tenant": "acme*", "n": "7"}}, []string{"Kraków"}},
+		{errorqueue.Selection{Headers: map[string]string{"tenant": "ACME"}}, nil},
+		{errorqueue.Selection{Body: "KRAKÓW"}, []string{"Kraków"}},
+		{errorqueue.Selection{Body: "l*a"}, []string{"Lima"}},
+		{errorqueue.Selection{Handler: "ship"}, []string{"Kraków", "Lima"}},
+		{errorqueue.Selection{Handler: "ship", Kind: "poisoned"}, []string{"Lima"}},
+		{errorqueue.Selection{Exactly: []string{messages[1].ID}}, []string{"Oslo"}},
+		{errorqueue.Selection{Exactly: []string{}}, nil},
+	} {
+		assert.Equal(t, c.want, s.bodies(c.selection), "%+v", c.selection)
+		matches, err := c.selection.Matcher()
+		require.NoError(t, err)
+		for _, msg := range messages {
+			assert.Equal(t, slices.Contains(c.want, string(msg.Delivery.Body)), matches(msg), "%+v", c.selection)
+		}
+	}
+}
+
+func TestExactlyTakesAsManyTwinsAsItListsAndReportsTheMissing(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, classic)
+	twin := parked(s.work, "boom", "twin")
+	s.park(twin, twin, twin)
+	id := s.list(all)[0].ID
+
+	report, err := s.queue.Drop(t.Context(), errorqueue.Selection{Exactly: []string{id, "gone", id}}, errorqueue.DropOptions{})
+
+	require.ErrorIs(t, err, errorqueue.ErrNoMessage)
+	assert.Equal(t, [][]string{{id, id}, {"gone"}}, [][]string{report.IDs, report.Missing})
+	assert.Equal(t, 1, s.Depth(s.errors))
 }
 
 func TestIDsTellApartMessagesThatDifferOnlyInAHeader(t *testing.T) {

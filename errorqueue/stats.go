@@ -29,6 +29,8 @@ var word = regexp.MustCompile(`[\wµ-]+(?:\.\d[\wµ-]*)*`)
 type Stats struct {
 	// Depth is how many messages the queue holds, selected or not.
 	Depth int
+	// Partial means that the queue may hold more, which the broker neither counts nor delivers. Config.Warn is told why.
+	Partial bool
 	// Groups holds the selected messages, the largest group first.
 	Groups []Group
 }
@@ -50,7 +52,7 @@ func (q *Queue) Stats(ctx context.Context, selection Selection) (Stats, error) {
 	var stats Stats
 	groups := grouping{}
 	err := q.walk(ctx, selection, newLedger(true), func(p *pass) error {
-		stats.Depth = p.browser.depth
+		stats.Depth, stats.Partial = p.browser.depth.Ready, p.browser.uncounted() != ""
 		for msg := range p.selected(ctx) {
 			groups.add(msg)
 		}

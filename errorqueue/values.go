@@ -13,12 +13,8 @@ import (
 	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-)
 
-// Past these limits, the Go client closes its connection when it is handed the message.
-const (
-	maxNesting = 32
-	maxEntries = 8192
+	"github.com/spillway/spillway/errorqueue/internal/unreadable"
 )
 
 // shortString is a property or a header's name. AMQP allows any bytes there, and JSON does not.
@@ -117,8 +113,8 @@ func decodeArray(encoded []any, depth int) (items []any, err error) {
 }
 
 func checkContainer(entries, depth int) error {
-	if entries > maxEntries || depth > maxNesting {
-		return fmt.Errorf("a table or an array holds up to %d entries, and nests up to %d deep", maxEntries, maxNesting)
+	if entries > unreadable.MaxEntries || depth > unreadable.MaxNesting {
+		return fmt.Errorf("a table or an array holds up to %d entries, and nests up to %d deep", unreadable.MaxEntries, unreadable.MaxNesting)
 	}
 	return nil
 }

@@ -8,27 +8,55 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// awaitAnswer ends a flight with what the broker says. The confirm is nil if the write failed.
+// written is a message and the client's handle on its confirm, which is nil if the write failed.
+type written struct {
+	*publish
+	confirm *amqp.DeferredConfirmation
+}
+
+// awaitAnswers ends the flights of a burst with what the broker says. It is called without p.mu.
 //
-// Each flight has a goroutine, because the client's listeners get confirms in order: a late one would hold back the rest.
-func (p *Publisher) awaitAnswer(l *lane, m *publish, confirm *amqp.DeferredConfirmation) {
-	if confirm != nil {
-		select {
-		case <-confirm.Done():
-		case <-m.done:
-			return
+// Each burst has a goroutine, because the client's listeners get confirms in order: one queue's late confirm would hold back all others.
+func (p *Publisher) awaitAnswers(l *lane, burst []written) {
+	for len(burst) > 0 {
+		if first := burst[0]; first.confirm != nil {
+			select {
+			case <-first.confirm.Done():
+			case <-first.done:
+				burst = burst[1:]
+				continue
+			}
 		}
+		// The broker often acks many at once.
+		answered := 1
+		for burst[0].acked() && answered < len(burst) && burst[answered].acked() {
+			answered++
+		}
+		p.conclude(l, burst[:answered])
+		burst = burst[answered:]
 	}
-	acked := confirm != nil && confirm.Acked()
+}
+
+func (w written) acked() bool { return w.confirm != nil && w.confirm.Acked() }
+
+// conclude takes messages that all got the same answer. It is called without p.mu.
+func (p *Publisher) conclude(l *lane, answered []written) {
+	acked := answered[0].acked()
 	// The client reports a closed channel as a nack.
 	var closed error
-	if confirm == nil || !acked && l.channel.IsClosed() {
+	if answered[0].confirm == nil || !acked && l.channel.IsClosed() {
 		closed = l.closeReason()
 	}
 	<-l.returnsCounted
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	for _, w := range answered {
+		p.applyAnswer(l, w.publish, acked, closed)
+	}
+}
+
+func (p *Publisher) applyAnswer(l *lane, m *publish, acked bool, closed error) {
 	switch {
 	case m.inPending == nil:
 	case closed != nil && !l.link.usable():

@@ -57,13 +57,13 @@ func (l *lane) admits(m *publish) bool {
 	return l.link.usable() && !l.channel.IsClosed() && (l.inFlight == 0 || !l.isolating && !m.isolate)
 }
 
-func (l *lane) add(m *publish) flight {
+func (l *lane) add(m *publish, now time.Time) flight {
 	alike := l.lookAlikes[m.fingerprint]
 	alike.inFlight++
 	l.lookAlikes[m.fingerprint] = alike
 	l.inFlight++
 	l.written++
-	l.isolating, l.lastUsed = m.isolate, time.Now()
+	l.isolating, l.lastUsed = m.isolate, now
 	return flight{lane: l, position: l.written, first: l.inFlight == 1, returnsBefore: alike.returns}
 }
 

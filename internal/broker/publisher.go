@@ -8,6 +8,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/wire"
 )
 
 // Target is where a message is published.
@@ -57,6 +59,8 @@ type publish struct {
 	to          Target
 	msg         amqp.Publishing
 	fingerprint uint64
+	// frameSize is that of the properties and headers.
+	frameSize int
 
 	// done is closed when err is set.
 	done chan struct{}
@@ -71,6 +75,8 @@ type publish struct {
 	// sent stays true if the message is queued again. isolate has it written with no other in flight on its lane.
 	sent, resent, isolate bool
 }
+
+func (m *publish) size() int { return m.frameSize + len(m.msg.Body) }
 
 // NewPublisher returns a Publisher on a connection that should serve nothing else:
 // a memory alarm stalls everything on a connection that publishes, acks included.
@@ -97,6 +103,7 @@ func (p *Publisher) Send(ctx context.Context, to Target, msg amqp.Publishing) (c
 	m := &publish{
 		ctx: ctx, to: to, msg: msg,
 		fingerprint: fingerprint(to.RoutingKey, msg.MessageId, msg.Headers, msg.Body),
+		frameSize:   wire.FrameSize(msg),
 		done:        make(chan struct{}),
 	}
 	p.mu.Lock()

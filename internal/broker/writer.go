@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"time"
-
-	"github.com/spillway/spillway/internal/wire"
 )
 
 // Nothing more is written while this much awaits its confirms. The last message may take the bytes past their limit.
@@ -13,6 +11,9 @@ const (
 	MaxInFlight      = 1024
 	maxBytesInFlight = 8 << 20
 )
+
+// maxBurstBytes is the most that several messages may take together to share a write.
+const maxBurstBytes = 8 << 10
 
 // flight is one trip of a message to the broker. Its lane is nil between trips.
 type flight struct {
@@ -62,12 +63,10 @@ func (p *Publisher) unlocked(wait func()) {
 
 // advance takes the next step toward writing m, or waits for a change that may allow one.
 func (p *Publisher) advance(link *Link, m *publish) {
-	l, frameSize := p.lanes[m.to.Exchange], wire.FrameSize(m.msg)
-	switch {
-	case !m.sent && m.ctx.Err() != nil:
-		p.giveUp(m, m.ctx.Err())
-	case frameSize > p.connection.FrameSize():
-		p.giveUp(m, fmt.Errorf("%w: its headers take %d bytes, and a frame holds %d", ErrTooLarge, frameSize, p.connection.FrameSize()))
+	l := p.lanes[m.to.Exchange]
+	switch unsendable := p.checkSendable(m); {
+	case unsendable != nil:
+		p.giveUp(m, unsendable)
 	case l == nil && p.channels < laneLimit(link):
 		p.addLane(link, m.to.Exchange)
 	case l == nil:
@@ -75,29 +74,72 @@ func (p *Publisher) advance(link *Link, m *publish) {
 			p.retireIdlest()
 		}
 		p.changed.Wait()
-	case p.inFlight >= MaxInFlight, p.bytesInFlight >= maxBytesInFlight, !l.admits(m):
+	case !p.hasRoom(l, m):
 		p.changed.Wait()
 	default:
-		p.write(l, m)
+		p.write(l, p.takeBurst(l, m))
 	}
 }
 
-func (p *Publisher) write(l *lane, m *publish) {
+func (p *Publisher) checkSendable(m *publish) error {
+	if !m.sent && m.ctx.Err() != nil {
+		return m.ctx.Err()
+	}
+	if limit := p.connection.FrameSize(); m.frameSize > limit {
+		return fmt.Errorf("%w: its headers take %d bytes, and a frame holds %d", ErrTooLarge, m.frameSize, limit)
+	}
+	return nil
+}
+
+func (p *Publisher) hasRoom(l *lane, m *publish) bool {
+	return p.inFlight < MaxInFlight && p.bytesInFlight < maxBytesInFlight && l.admits(m)
+}
+
+// takeBurst puts first in flight, and with it the messages after it that have its target and can share its write.
+func (p *Publisher) takeBurst(l *lane, first *publish) []written {
+	now := time.Now()
+	burst, size := []written{{publish: first}}, first.size()
+	p.startFlight(l, first, now)
+	for p.queue.Len() > 0 {
+		m := p.queue.Front().Value.(*publish)
+		if size += m.size(); size > maxBurstBytes || m.to != first.to || p.checkSendable(m) != nil || !p.hasRoom(l, m) {
+			break
+		}
+		burst = append(burst, written{publish: m})
+		p.startFlight(l, m, now)
+	}
+	return burst
+}
+
+func (p *Publisher) startFlight(l *lane, m *publish, now time.Time) {
 	p.queue.Remove(m.inQueue)
 	m.inQueue, m.sent = nil, true
-	m.flight = l.add(m)
+	m.flight = l.add(m, now)
 	p.inFlight++
 	p.bytesInFlight += len(m.msg.Body)
+}
 
-	m.clock.writingSince = time.Now()
-	p.mu.Unlock()
-	confirm, err := l.channel.PublishWithDeferredConfirm(m.to.Exchange, m.to.RoutingKey, !p.AllowUnroutable, false, m.msg)
-	if err != nil && !l.channel.IsClosed() {
-		l.link.Cut()
-	}
-	p.mu.Lock()
-	m.clock.stopWriting(l.link.socket)
-	go p.awaitAnswer(l, m, confirm)
+func (p *Publisher) write(l *lane, burst []written) {
+	// The others are timed from the progress of the first.
+	clock := &burst[0].clock
+	clock.writingSince = time.Now()
+	p.unlocked(func() {
+		if len(burst) > 1 {
+			l.link.socket.join()
+		}
+		for i, m := range burst {
+			var err error
+			burst[i].confirm, err = l.channel.PublishWithDeferredConfirm(m.to.Exchange, m.to.RoutingKey, !p.AllowUnroutable, false, m.msg)
+			if err != nil && !l.channel.IsClosed() {
+				l.link.Cut()
+			}
+		}
+		if l.link.socket.flush() != nil {
+			l.link.Cut()
+		}
+	})
+	clock.stopWriting(l.link.socket)
+	go p.awaitAnswers(l, burst)
 }
 
 // endFlight frees the room that m takes, if it is in flight.

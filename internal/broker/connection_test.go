@@ -223,6 +223,17 @@ func TestDialling(t *testing.T) {
 			assert.EqualValues(t, 3, calls.Load())
 		})
 
+		t.Run(name+" uses a login from the client's config more than once", func(t *testing.T) {
+			t.Parallel()
+			uri, err := amqp.ParseURI(brokerURL)
+			require.NoError(t, err)
+			client := &amqp.Config{SASL: []amqp.Authentication{uri.PlainAuth()}}
+			dial := dialer(broker.Config{URI: brokerURL, AMQP: client, Timeout: testbroker.Patience})
+
+			require.NoError(t, dial())
+			assert.NoError(t, dial())
+		})
+
 		t.Run(name+" gives up on a credentials function that hangs", func(t *testing.T) {
 			t.Parallel()
 			dial := dialer(broker.Config{URI: brokerURL, Timeout: 50 * time.Millisecond, Credentials: func(context.Context) (string, string, error) {

@@ -69,6 +69,25 @@ func Private(t testing.TB, config ...string) *Node {
 	return nodes[0]
 }
 
+// PrivateCluster is [Private] for a cluster of size nodes.
+func PrivateCluster(t testing.TB, size int, config ...string) []*Node {
+	t.Helper()
+	nodes, err := StartCluster(size, config...)
+	requireBroker(t, err)
+	for _, node := range nodes {
+		t.Cleanup(node.Remove)
+	}
+	return nodes
+}
+
+// Slow skips a test unless SPILLWAY_TEST_ALL is 1.
+func Slow(t testing.TB) {
+	t.Helper()
+	if os.Getenv("SPILLWAY_TEST_ALL") != "1" {
+		t.Skip("slow: set SPILLWAY_TEST_ALL=1 to run it")
+	}
+}
+
 func requireBroker(t testing.TB, err error) {
 	t.Helper()
 	if errors.Is(err, ErrNotInstalled) && os.Getenv(RequireEnv) == "" {

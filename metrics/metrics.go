@@ -21,6 +21,9 @@ const handlerLabel = "handler_name"
 //	spillway_retries_total{handler_name, retry}
 //	spillway_attempts{handler_name}
 //	spillway_parking_failures_total{handler_name}
+//	spillway_last_parked_timestamp_seconds{handler_name}
+//	spillway_last_parking_failure_timestamp_seconds{handler_name}
+//	spillway_paused{handler_name}
 //
 // No label comes from a message or an error. Observers made on the same registry share their metrics.
 func NewObserver(registry prometheus.Registerer) (middleware.Observer, error) {
@@ -32,10 +35,16 @@ func NewObserver(registry prometheus.Registerer) (middleware.Observer, error) {
 		options := prometheus.CounterOpts{Name: name, Help: help}
 		return register(registry, prometheus.NewCounterVec(options, append([]string{handlerLabel}, labels...)), &err)
 	}
+	gauge := func(name, help string) *prometheus.GaugeVec {
+		return register(registry, prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{handlerLabel}), &err)
+	}
 	m := instruments{
-		outcomes:        counter("spillway_outcomes_total", "Deliveries, by what became of them and how they failed.", "outcome", "kind"),
-		retries:         counter("spillway_retries_total", "Retries: local ones wait in the process, and delayed ones in the broker.", "retry"),
-		parkingFailures: counter("spillway_parking_failures_total", "Deliveries for which a recoverer failed, whether or not a fallback worked."),
+		outcomes:           counter("spillway_outcomes_total", "Deliveries, by what became of them and how they failed.", "outcome", "kind"),
+		retries:            counter("spillway_retries_total", "Retries: local ones wait in the process, and delayed ones in the broker.", "retry"),
+		parkingFailures:    counter("spillway_parking_failures_total", "Deliveries for which a recoverer failed, whether or not a fallback worked."),
+		lastParked:         gauge("spillway_last_parked_timestamp_seconds", "When a message was last parked, in Unix time."),
+		lastParkingFailure: gauge("spillway_last_parking_failure_timestamp_seconds", "When a recoverer last failed, in Unix time."),
+		paused:             gauge("spillway_paused", "1 while the handler is paused, for an outage or by hand."),
 		attempts: register(registry, prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "spillway_attempts",
 			Help:    "Calls of the handler that a message took until it was handled, parked or discarded.",
@@ -63,17 +72,31 @@ func register[C prometheus.Collector](registry prometheus.Registerer, collector 
 type instruments struct {
 	outcomes, retries, parkingFailures *prometheus.CounterVec
 	attempts                           *prometheus.HistogramVec
+	paused                             *prometheus.GaugeVec
+
+	// Alerts use these times. A counter hides an event that comes before its first scrape,
+	// and one that brings it back to the value that it had before a restart.
+	lastParked, lastParkingFailure *prometheus.GaugeVec
 }
 
 func (m instruments) observe(event middleware.Event) {
 	handler := strings.ToValidUTF8(event.Handler, "?")
 	switch event.Outcome {
+	case "paused":
+		m.paused.WithLabelValues(handler).Set(1)
+		return
+	case "resumed":
+		m.paused.WithLabelValues(handler).Set(0)
+		return
 	case recoverer.Retried:
 		m.retries.WithLabelValues(handler, "local").Inc()
 		return
 	case recoverer.Delayed:
 		m.retries.WithLabelValues(handler, "delayed").Inc()
-	case recoverer.Handled, recoverer.Republished, recoverer.Rejected, recoverer.Discarded:
+	case recoverer.Republished, recoverer.Rejected:
+		m.lastParked.WithLabelValues(handler).SetToCurrentTime()
+		m.attempts.WithLabelValues(handler).Observe(float64(event.Attempts))
+	case recoverer.Handled, recoverer.Discarded:
 		m.attempts.WithLabelValues(handler).Observe(float64(event.Attempts))
 	}
 	m.outcomes.WithLabelValues(handler, string(event.Outcome), string(event.Kind)).Inc()
@@ -82,5 +105,6 @@ func (m instruments) observe(event middleware.Event) {
 	failures := m.parkingFailures.WithLabelValues(handler)
 	if event.RecoverErr != nil {
 		failures.Inc()
+		m.lastParkingFailure.WithLabelValues(handler).SetToCurrentTime()
 	}
 }

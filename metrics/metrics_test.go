@@ -3,8 +3,10 @@ package metrics_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	stock "github.com/ThreeDotsLabs/watermill/components/metrics"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -18,7 +20,7 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
-// series lists each series with its count, and a histogram's with its sum too.
+// series lists each series, a counter's with its count, and a histogram's with its sum too.
 func series(registry prometheus.Gatherer, prefix string) (lines []string) {
 	families, _ := registry.Gather()
 	for _, family := range families {
@@ -29,7 +31,7 @@ func series(registry prometheus.Gatherer, prefix string) (lines []string) {
 			}
 			if histogram := metric.GetHistogram(); histogram != nil {
 				line += fmt.Sprintf(" count=%d sum=%v", histogram.GetSampleCount(), histogram.GetSampleSum())
-			} else {
+			} else if metric.Counter != nil {
 				line += fmt.Sprint(" ", metric.GetCounter().GetValue())
 			}
 			if strings.HasPrefix(line, prefix) {
@@ -83,10 +85,59 @@ func TestTheMetricsCountARoutersWorkBesideWatermills(t *testing.T) {
 
 	assert.Equal(t, []string{
 		"spillway_attempts handler_name=charge count=3 sum=7",
+		"spillway_last_parking_failure_timestamp_seconds handler_name=charge",
 		"spillway_outcomes_total handler_name=charge kind= outcome=handled 1",
 		"spillway_outcomes_total handler_name=charge kind=exhausted outcome=discarded 2",
 		"spillway_parking_failures_total handler_name=charge 2",
 		"spillway_retries_total handler_name=charge retry=local 4",
 	}, series(registry, "spillway_"))
 	assert.NotEmpty(t, series(registry, "handler_execution_time_seconds"))
+}
+
+// gauge returns the value of a gauge that has one series, or -1 if it has none.
+func gauge(t *testing.T, registry prometheus.Gatherer, name string) float64 {
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	for _, family := range families {
+		if family.GetName() == name {
+			require.Len(t, family.GetMetric(), 1)
+			return family.GetMetric()[0].GetGauge().GetValue()
+		}
+	}
+	return -1
+}
+
+func TestAHandlersFirstOutcomeSetsTheTimesThatAlertsUse(t *testing.T) {
+	const parked, failure = "spillway_last_parked_timestamp_seconds", "spillway_last_parking_failure_timestamp_seconds"
+	for _, test := range []struct {
+		event middleware.Event
+		set   []string
+	}{
+		{middleware.Event{Outcome: recoverer.Handled}, nil},
+		{middleware.Event{Outcome: recoverer.Delayed}, nil},
+		{middleware.Event{Outcome: recoverer.Republished}, []string{parked}},
+		{middleware.Event{Outcome: recoverer.Requeued, RecoverErr: errors.New("refused")}, []string{failure}},
+		{middleware.Event{Outcome: recoverer.Rejected, RecoverErr: errors.New("refused")}, []string{parked, failure}},
+	} {
+		registry := prometheus.NewRegistry()
+		observe, err := metrics.NewObserver(registry)
+		require.NoError(t, err)
+		before := float64(time.Now().Unix())
+		observe(test.event)
+		for _, name := range []string{parked, failure} {
+			assert.Equal(t, slices.Contains(test.set, name), gauge(t, registry, name) >= before, "%s after %s", name, test.event.Outcome)
+		}
+	}
+}
+
+func TestAPauseSetsItsGaugeAndIsNoOutcome(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	observe, err := metrics.NewObserver(registry)
+	require.NoError(t, err)
+
+	observe(middleware.Event{Handler: "charge", Outcome: "paused"})
+	assert.Equal(t, 1.0, gauge(t, registry, "spillway_paused"))
+	observe(middleware.Event{Handler: "charge", Outcome: "resumed"})
+	assert.Equal(t, 0.0, gauge(t, registry, "spillway_paused"))
+	assert.Equal(t, []string{"spillway_paused handler_name=charge"}, series(registry, "spillway_"))
 }

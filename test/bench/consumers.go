@@ -14,22 +14,12 @@ import (
 	"github.com/spillway/spillway/preset"
 )
 
-const (
-	failMark = 1
-	inFlight = 64
-)
+// Every consumer calls the handler parkingAttempts times before it parks a message.
+// Those that can park parkingAtOnce messages at a time.
+const parkingAttempts, parkingAtOnce = 3, 64
 
-var errFailed = errors.New("the bank is down")
-
-func handle(body []byte) error {
-	if body[0] == failMark {
-		return errFailed
-	}
-	return nil
-}
-
-// byHand acks each message, after a confirmed republish if it fails.
-func byHand(ctx context.Context, url string, prefetch int, clock *stopwatch) error {
+// byHand acks each message, after a confirmed republish if every attempt fails.
+func byHand(ctx context.Context, url string, r *consumerRun) error {
 	var channels [2]*amqp091.Channel
 	for i := range channels {
 		connection, err := amqp091.Dial(url)
@@ -42,7 +32,7 @@ func byHand(ctx context.Context, url string, prefetch int, clock *stopwatch) err
 		}
 	}
 	in, out := channels[0], channels[1]
-	if err := errors.Join(in.Qos(prefetch, 0, false), out.Confirm(false)); err != nil {
+	if err := errors.Join(in.Qos(r.prefetch, 0, false), out.Confirm(false)); err != nil {
 		return err
 	}
 	deliveries, err := in.ConsumeWithContext(ctx, workQueue, "", false, false, false, false, nil)
@@ -51,14 +41,17 @@ func byHand(ctx context.Context, url string, prefetch int, clock *stopwatch) err
 	}
 
 	var parking errgroup.Group
-	parking.SetLimit(inFlight)
+	parking.SetLimit(parkingAtOnce)
 	for delivery := range deliveries {
-		clock.begin()
+		r.begin()
 		ack := func() error {
-			defer clock.end()
+			defer r.end()
 			return delivery.Ack(false)
 		}
-		failure := handle(delivery.Body)
+		failure := r.handleBody(delivery.Body)
+		for attempt := 1; failure != nil && attempt < parkingAttempts; attempt++ {
+			failure = r.handleBody(delivery.Body)
+		}
 		if failure == nil {
 			if err := ack(); err != nil {
 				return err
@@ -84,8 +77,8 @@ func queueConfig(url string, prefetch int) amqp.Config {
 	return config
 }
 
-func stock(ctx context.Context, url string, prefetch int, clock *stopwatch) error {
-	config := queueConfig(url, prefetch)
+func stock(ctx context.Context, url string, r *consumerRun) error {
+	config := queueConfig(url, r.prefetch)
 	config.Publish.ConfirmDelivery, config.Publish.ChannelPoolSize = true, 8
 	publisher, err := amqp.NewPublisher(config, watermill.NopLogger{})
 	if err != nil {
@@ -100,26 +93,22 @@ func stock(ctx context.Context, url string, prefetch int, clock *stopwatch) erro
 	if err != nil {
 		return err
 	}
-	return route(ctx, subscriber, clock, poison, middleware.Retry{MaxRetries: 2}.Middleware, middleware.Recoverer)
+	return route(ctx, subscriber, r, poison, middleware.Retry{MaxRetries: parkingAttempts - 1}.Middleware, middleware.Recoverer)
 }
 
-func onWatermills(change func(*preset.Settings)) consumer {
-	return withPreset(change, func(rabbit *preset.Preset) (message.Subscriber, error) {
+func onWatermills(settings preset.Settings, options ...preset.Option) consumer {
+	return withPreset(settings, options, func(rabbit *preset.Preset) (message.Subscriber, error) {
 		return amqp.NewSubscriber(rabbit.Config(), watermill.NopLogger{})
 	})
 }
 
-func onSpillways(change func(*preset.Settings)) consumer {
-	return withPreset(change, func(rabbit *preset.Preset) (message.Subscriber, error) { return rabbit.NewSubscriber() })
+func onSpillways(settings preset.Settings, options ...preset.Option) consumer {
+	return withPreset(settings, options, func(rabbit *preset.Preset) (message.Subscriber, error) { return rabbit.NewSubscriber() })
 }
 
-func withPreset(change func(*preset.Settings), subscribe func(*preset.Preset) (message.Subscriber, error)) consumer {
-	return func(ctx context.Context, url string, prefetch int, clock *stopwatch) error {
-		settings := preset.DefaultSettings()
-		if change != nil {
-			change(&settings)
-		}
-		rabbit, err := preset.New(queueConfig(url, prefetch), settings, nil)
+func withPreset(settings preset.Settings, options []preset.Option, subscribe func(*preset.Preset) (message.Subscriber, error)) consumer {
+	return func(ctx context.Context, url string, r *consumerRun) error {
+		rabbit, err := preset.New(queueConfig(url, r.prefetch), settings, nil, options...)
 		if err != nil {
 			return err
 		}
@@ -128,22 +117,22 @@ func withPreset(change func(*preset.Settings), subscribe func(*preset.Preset) (m
 		if err != nil {
 			return err
 		}
-		return route(ctx, subscriber, clock, rabbit.Middleware)
+		return route(ctx, subscriber, r, rabbit.Middleware)
 	}
 }
 
-func route(ctx context.Context, subscriber message.Subscriber, clock *stopwatch, middlewares ...message.HandlerMiddleware) error {
+func route(ctx context.Context, subscriber message.Subscriber, r *consumerRun, middlewares ...message.HandlerMiddleware) error {
 	defer subscriber.Close()
 	router := message.NewDefaultRouter(nil)
 	router.AddMiddleware(func(h message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
-			clock.begin()
-			defer clock.end()
+			r.begin()
+			defer r.end()
 			return h(msg)
 		}
 	})
 	router.AddMiddleware(middlewares...)
-	router.AddConsumerHandler("handler", workQueue, subscriber, func(msg *message.Message) error { return handle(msg.Payload) })
+	router.AddConsumerHandler("handler", workQueue, subscriber, r.handle)
 	go func() {
 		<-ctx.Done()
 		_ = router.Close()

@@ -1,72 +1,110 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
-	"html"
 	"io"
 	"slices"
-	"strings"
+	"text/tabwriter"
 )
 
-type standings struct {
-	title string
-	lanes []lane
+// sample is the result of one run.
+type sample struct {
+	// rate is in messages a second. The next two are for one message.
+	rate, allocations, allocatedBytes float64
+	peakHeap, outOfOrder              float64
 }
 
-// lane is one contender's result in each round.
-type lane struct {
-	name         string
-	rates, heaps []float64
+// table is the result of a comparison.
+type table struct {
+	title   string
+	columns []column
+	rows    []row
+}
+
+// row has one variant's sample from each round.
+type row struct {
+	name    string
+	samples []sample
+}
+
+func (r row) rates() (rates []float64) {
+	for _, s := range r.samples {
+		rates = append(rates, s.rate)
+	}
+	return rates
+}
+
+// column is a figure that is worked out for each round.
+type column struct {
+	heading, format string
+	// baseline names the row that the figure compares with, if any.
+	baseline string
+	figure   func(s, baseline sample) float64
+}
+
+func rateAgainst(baseline string) column {
+	return column{"rate against " + baseline, "%.2f", baseline, func(s, b sample) float64 { return s.rate / b.rate }}
+}
+
+func timeAgainst(baseline string) column {
+	return column{"time against " + baseline, "%.2f", baseline, func(s, b sample) float64 { return b.rate / s.rate }}
+}
+
+func allocationsBeyond(baseline string) column {
+	return column{"allocations beyond " + baseline, "%.1f", baseline, func(s, b sample) float64 { return s.allocations - b.allocations }}
+}
+
+// bodyCopiesBeyond needs a body so large that all else that a message allocates is small beside it.
+func bodyCopiesBeyond(baseline string, bodySize int) column {
+	return column{"body copies beyond " + baseline, "%.1f", baseline, func(s, b sample) float64 {
+		return (s.allocatedBytes - b.allocatedBytes) / float64(bodySize)
+	}}
+}
+
+var (
+	peakHeap   = column{heading: "peak live heap in MB", format: "%.1f", figure: func(s, _ sample) float64 { return s.peakHeap / 1e6 }}
+	outOfOrder = column{heading: "messages out of order", format: "%.0f", figure: func(s, _ sample) float64 { return s.outOfOrder }}
+)
+
+func (t table) print(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintf(w, "\n%s\tmessages a second", t.title)
+	for _, c := range t.columns {
+		fmt.Fprint(w, "\t", c.heading)
+	}
+	for _, r := range t.rows {
+		fmt.Fprintf(w, "\n  %s\t%s", r.name, summarize(r.rates(), "%.0f"))
+		for _, c := range t.columns {
+			fmt.Fprint(w, "\t", t.cell(r, c))
+		}
+	}
+	fmt.Fprintln(w)
+	return w.Flush()
+}
+
+// cell is empty in the column's baseline, and where -only has left the baseline out.
+func (t table) cell(r row, c column) string {
+	baseline := r
+	if c.baseline != "" {
+		i := slices.IndexFunc(t.rows, func(other row) bool { return other.name == c.baseline })
+		if i < 0 || r.name == c.baseline {
+			return ""
+		}
+		baseline = t.rows[i]
+	}
+	var figures []float64
+	for round, s := range r.samples {
+		figures = append(figures, c.figure(s, baseline.samples[round]))
+	}
+	return summarize(figures, c.format)
+}
+
+// summarize gives the median, the least and the greatest.
+func summarize(values []float64, format string) string {
+	return fmt.Sprintf(format+" ("+format+" to "+format+")", median(values), slices.Min(values), slices.Max(values))
 }
 
 func median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-func (s standings) print(out io.Writer) {
-	fmt.Fprintf(out, "\n%s\n", s.title)
-	for i, l := range s.lanes {
-		fmt.Fprintf(out, "  %-32s %7.0f msg/s (%.0f to %.0f), %.1f MB",
-			l.name, median(l.rates), slices.Min(l.rates), slices.Max(l.rates), median(l.heaps)/1e6)
-		for _, baseline := range s.lanes[:min(i, 2)] {
-			fmt.Fprintf(out, ", %.2f× %s", median(l.rates)/median(baseline.rates), baseline.name)
-		}
-		fmt.Fprintln(out)
-	}
-}
-
-func drawChart(all []standings) []byte {
-	const width, left, longest, row = 700, 230, 390, 26
-	var fastest float64
-	rows := 0
-	for _, s := range all {
-		rows += len(s.lanes) + 1
-		for _, l := range s.lanes {
-			fastest = max(fastest, median(l.rates))
-		}
-	}
-
-	var svg bytes.Buffer
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13">
-<rect width="100%%" height="100%%" fill="white"/>
-`, width, (rows+1)*row)
-	y := 0
-	for _, s := range all {
-		y += row
-		fmt.Fprintf(&svg, `<text x="10" y="%d" font-weight="bold">%s, messages a second</text>`+"\n", y, html.EscapeString(s.title))
-		for _, l := range s.lanes {
-			y += row
-			colour := "#9aa5b1"
-			if strings.HasPrefix(l.name, "preset") {
-				colour = "#1f6feb"
-			}
-			length := longest * median(l.rates) / fastest
-			fmt.Fprintf(&svg, `<text x="20" y="%d">%s</text><rect x="%d" y="%d" width="%.0f" height="18" fill="%s"/><text x="%.0f" y="%d">%.0f</text>`+"\n",
-				y, html.EscapeString(l.name), left, y-14, length, colour, left+length+6, y, median(l.rates))
-		}
-	}
-	svg.WriteString("</svg>\n")
-	return svg.Bytes()
 }

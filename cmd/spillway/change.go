@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -45,57 +46,83 @@ type removal struct {
 }
 
 func (a *app) remove(ctx context.Context, r removal, selection errorqueue.Selection) error {
-	ask, err := a.mustAsk(r.consent)
-	if err != nil {
+	if _, err := a.mustAsk(r.consent); err != nil {
 		return err
 	}
-	return a.withQueue(ctx, func(queue *errorqueue.Queue) error {
-		if r.yes && !r.dryRun {
-			return a.carryOut(queue, r, selection)
-		}
-		plan, err := r.apply(queue, selection, true)
-		if err != nil {
-			return err
-		}
-		if len(plan.IDs) > 0 {
-			a.report("%s\n", groupTable(plan.Groups, a.width))
-		}
-		if !ask || len(plan.IDs) == 0 {
-			a.report("%s %s%s.", r.would, messages(len(plan.IDs)), r.how)
-			return a.reportKept(plan.Kept)
-		}
-
-		kept := a.reportKept(plan.Kept)
-		if err := a.confirmOnQueue(ctx, fmt.Sprintf("%s %s%s?", r.do, messages(len(plan.IDs)), r.how)); err != nil {
-			return err
-		}
-		// What was parked while the question stood has not been agreed to.
-		selection.IDs, selection.Limit = plan.IDs, len(plan.IDs)
-		return cmp.Or(a.carryOut(queue, r, selection), kept)
-	})
+	return a.withQueue(ctx, func(queue *errorqueue.Queue) error { return a.removeFrom(ctx, queue, r, selection) })
 }
 
-func (a *app) carryOut(queue *errorqueue.Queue, r removal, selection errorqueue.Selection) error {
+func (a *app) removeFrom(ctx context.Context, queue *errorqueue.Queue, r removal, selection errorqueue.Selection) error {
+	if r.yes && !r.dryRun {
+		return a.carryOut(ctx, queue, r, selection)
+	}
+	plan, err := r.apply(queue, selection, true)
+	if errors.Is(err, errorqueue.ErrDeliveryLimit) {
+		return advise(err, "With --yes, a command acts in its first look.")
+	} else if err != nil {
+		return err
+	}
+	if len(plan.IDs) > 0 {
+		a.report("%s\n", groupTable(plan.Groups, a.width))
+	}
+	if r.dryRun || len(plan.IDs) == 0 {
+		a.report("%s %s%s.", r.would, messages(len(plan.IDs)), r.how)
+		return a.reportRemarks(ctx, queue, plan)
+	}
+
+	kept := a.reportRemarks(ctx, queue, plan)
+	if err := a.confirmOnQueue(ctx, fmt.Sprintf("%s %s%s?", r.do, messages(len(plan.IDs)), r.how)); err != nil {
+		return err
+	}
+	// What was parked while the question stood has not been agreed to.
+	return cmp.Or(a.carryOut(ctx, queue, r, errorqueue.Selection{Exactly: plan.IDs}), kept)
+}
+
+func (a *app) carryOut(ctx context.Context, queue *errorqueue.Queue, r removal, selection errorqueue.Selection) error {
 	a.activity = r.doing
 	report, err := r.apply(queue, selection, false)
-	if err == nil || len(report.IDs) > 0 {
-		a.report("%s %s%s.", r.done, messages(len(report.IDs)), r.how)
+	if err != nil && len(report.IDs)+len(report.Kept) == 0 {
+		return err
 	}
-	return cmp.Or(err, a.reportKept(report.Kept))
+	a.report("%s %s%s.", r.done, messages(len(report.IDs)), r.how)
+	return cmp.Or(err, a.reportRemarks(ctx, queue, report))
 }
 
 // report prints an account of a change. The exit code is about the change, whether or not that is read.
 func (a *app) report(format string, args ...any) { _ = a.printf(format, args...) }
 
-func (a *app) reportKept(kept []errorqueue.Kept) error {
-	for _, group := range kept {
-		a.note("Keeping %s, such as %s: %s.", messages(len(group.IDs)), group.IDs[0], oneLine(group.Reason.Error()))
-		if errors.Is(group.Reason, errorqueue.ErrNoOrigin) {
-			a.note("Name a queue with --to.")
+// reportRemarks says what a count alone would hide. It returns errKept if any message was kept.
+func (a *app) reportRemarks(ctx context.Context, queue *errorqueue.Queue, report errorqueue.Report) error {
+	for _, name := range report.NoConsumer {
+		a.note("Warning: %s has no consumer, so messages wait there. If its handler was renamed, replay with --to.", oneLine(name))
+	}
+	for _, kept := range report.Kept {
+		a.note("Keeping %s (%s): %s.", messages(len(kept.IDs)), someOf(kept.IDs), oneLine(kept.Reason.Error()))
+		for reason, advice := range adviceForKept {
+			if errors.Is(kept.Reason, reason) {
+				a.note("%s", advice)
+			}
 		}
 	}
-	if len(kept) > 0 {
+	if len(report.Kept) > 0 {
 		return errKept
 	}
+	if len(report.IDs) == 0 {
+		a.pointToOtherQueue(ctx, queue)
+	}
 	return nil
+}
+
+var adviceForKept = map[error]string{
+	errorqueue.ErrNoOrigin:   "Name a queue with --to.",
+	errorqueue.ErrUnreadable: "Add --move-unreadable to send those headers as text, or export and drop the messages.",
+	errorqueue.ErrTooLarge:   "Raise that limit, or shorten the body with --edit.",
+}
+
+func someOf(ids []string) string {
+	const named = 20
+	if len(ids) > named {
+		return fmt.Sprintf("%s and %d more", strings.Join(ids[:named], " "), len(ids)-named)
+	}
+	return strings.Join(ids, " ")
 }

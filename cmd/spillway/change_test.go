@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -11,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+const noConsumer = "Warning: work has no consumer, so messages wait there. If its handler was renamed, replay with --to.\n"
 
 func TestAChangeNeedsAYes(t *testing.T) {
 	t.Parallel()
@@ -34,7 +37,7 @@ func TestAChangeNeedsAYes(t *testing.T) {
 
 	o.keyboard = strings.NewReader(" Y\r\n")
 	assert.Equal(t, "Imported 2 messages.\n", o.run("import", file).stdout)
-	assert.Equal(t, result{stdout: "Replayed 3 messages.\n"}, o.run("replay", "--limit", "3", "--yes"))
+	assert.Equal(t, result{stdout: "Replayed 3 messages.\n", stderr: noConsumer}, o.run("replay", "--limit", "3", "--yes"))
 	assert.Equal(t, result{stdout: "Dropped 1 message for good.\n"}, o.run("drop", "--all", "--yes"))
 	assert.Equal(t, []int{0, 3}, []int{o.Depth(o.errors), o.Depth(o.work)})
 }
@@ -75,7 +78,7 @@ func TestMessagesThatCannotBeReplayedAreNamedWithTheirOwnExitCode(t *testing.T) 
 		assert.Contains(t, got.stderr, "the origin queue is not recorded.\nName a queue with --to.")
 		assert.Contains(t, got.stderr, "no such queue")
 	}
-	assert.Equal(t, result{stdout: "Replayed 2 messages to work.\n"}, o.run("replay", "--all", "--yes", "--to", o.work))
+	assert.Equal(t, result{stdout: "Replayed 2 messages to work.\n", stderr: noConsumer}, o.run("replay", "--all", "--yes", "--to", o.work))
 }
 
 func TestAnExportNeverReplacesAFileOrLeavesHalfOfOne(t *testing.T) {
@@ -92,4 +95,49 @@ func TestAnExportNeverReplacesAFileOrLeavesHalfOfOne(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "the last copy", string(content))
 	assert.NoFileExists(t, half)
+}
+
+func TestTheQuestionAndTheReportSayThatNobodyReadsTheQueue(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.parkOrders(1)
+	o.keyboard = strings.NewReader("y\n")
+
+	question, report, _ := strings.Cut(o.run("replay", "--all").stderr, "[y/N] ")
+
+	assert.Contains(t, question, noConsumer)
+	assert.Equal(t, noConsumer, report)
+}
+
+func TestAMessageWithAnUnreadableHeaderIsNamedWithTheWayOut(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.Publish("", o.work, amqp.Publishing{Headers: amqp.Table{"ids": make([]any, 9000)}}, amqp.Publishing{})
+	unreadable := []string{"--queue", o.work, "--header", "spillway-unreadable-headers=*"}
+	replay := append([]string{"replay", "--yes", "--to", o.errors}, unreadable...)
+	shown := o.run(append([]string{"show"}, unreadable...)...).stdout
+	require.Contains(t, shown, "Unreadable headers  ids")
+
+	got := o.run(replay...)
+	assert.Equal(t, exitKept, got.code)
+	assert.Contains(t, got.stderr, "Keeping 1 message ("+strings.Fields(shown)[1]+")")
+	assert.Contains(t, got.stderr, "Add --move-unreadable")
+
+	assert.Equal(t, exitDone, o.run(append(replay, "--move-unreadable")...).code)
+	assert.Contains(t, o.Take(o.errors, 1)[0].Headers, "spillway-unreadable-headers")
+	assert.Empty(t, o.Take(o.work, 1)[0].Headers)
+}
+
+func TestAnExportThatUsedTheLastLookKeepsWhatItRead(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 1})
+	o.parkOrders(2)
+	require.Contains(t, o.run("list").stderr, "drops a message at look 2, and this was look 1")
+
+	got := o.run("export", "-o", filepath.Join(t.TempDir(), "last.jsonl"))
+
+	assert.Equal(t, exitFailed, got.code)
+	saved := regexp.MustCompile(`is in (.*), which`).FindStringSubmatch(got.stderr)
+	require.NotNil(t, saved, got.stderr)
+	assert.Equal(t, "Imported 2 messages.\n", o.run("import", "--yes", saved[1]).stdout)
 }

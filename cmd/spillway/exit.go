@@ -55,7 +55,7 @@ func (a *app) exit(command *cobra.Command, err error) int {
 		return exitUsage
 	}
 	a.note("spillway: %s", oneLine(cause))
-	if hint := new(advised); errors.As(err, hint) {
+	if hint := new(advised); errors.As(err, hint) && hint.advice != "" {
 		a.note("%s", hint.advice)
 	}
 	if errors.Is(err, errorqueue.ErrNoMessage) {

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -41,6 +43,9 @@ func (a *app) exportCommand() *cobra.Command {
 				return errors.New("the export is incomplete: standard output was closed")
 			case err == nil:
 				a.note("Exported %s.", messages(count))
+				if count == 0 {
+					a.pointToOtherQueue(command.Context(), queue)
+				}
 			}
 			return err
 		})
@@ -48,16 +53,35 @@ func (a *app) exportCommand() *cobra.Command {
 	return command
 }
 
-// writeNewFile leaves a whole file on disk or none. It replaces nothing:
-// an earlier export may be the last copy of its messages.
+// writeNewFile gives path a whole file or none, even if the process is killed.
+// It replaces nothing: an earlier export may be the last copy of its messages.
 func writeNewFile(path string, write func(io.Writer) error) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err := checkUnused(path); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".spillway-*.partial")
 	if err != nil {
 		return err
 	}
 	buffered := bufio.NewWriter(file)
-	if err := cmp.Or(write(buffered), buffered.Flush(), file.Sync(), file.Close()); err != nil {
-		return errors.Join(err, os.Remove(path))
+	err = cmp.Or(write(buffered), buffered.Flush(), file.Sync(), file.Close())
+	if errors.Is(err, errorqueue.ErrDeliveryLimit) {
+		return advise(err, "What was read is in "+oneLine(file.Name())+", which may be its last copy.")
+	}
+	defer os.Remove(file.Name())
+	if err != nil || os.Link(file.Name(), path) == nil {
+		return err
+	}
+	// Unlike a link, a rename replaces a file, but not every file system has links.
+	if err := checkUnused(path); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}
+
+func checkUnused(path string) error {
+	if _, err := os.Lstat(path); err == nil {
+		return &fs.PathError{Op: "create", Path: path, Err: fs.ErrExist}
 	}
 	return nil
 }

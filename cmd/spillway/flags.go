@@ -49,6 +49,36 @@ func positiveFlag[T int | float64](target *T) checkedFlag {
 	}}
 }
 
+// headerFlag adds a NAME=VALUE to target each time that it is given.
+func headerFlag(target *map[string]string) checkedFlag {
+	return checkedFlag{set: func(pair string) error {
+		name, value, _ := strings.Cut(pair, "=")
+		if name = strings.TrimSpace(name); name == "" || value == "" {
+			return errors.New("it must be NAME=VALUE, or NAME=* for any value")
+		}
+		if _, repeated := (*target)[name]; repeated {
+			return errors.New("a header can be named only once")
+		}
+		if *target == nil {
+			*target = map[string]string{}
+		}
+		(*target)[name] = value
+		return nil
+	}}
+}
+
+var kinds = []string{"exhausted", "permanent", "panic", "undecodable", "crash", "dead-lettered", "external", "poisoned"}
+
+// kindFlag refuses a mistyped kind, which would pass for a queue without such failures.
+func kindFlag(target *string) checkedFlag {
+	return checkedFlag{set: func(value string) error {
+		if *target = strings.ToLower(value); !slices.Contains(kinds, *target) {
+			return errors.New("it must be one of " + strings.Join(kinds, ", "))
+		}
+		return nil
+	}}
+}
+
 var daysAndRest = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
 
 // ageFlag sets target to the time that long ago. Beside Go's units, it knows days.
@@ -80,7 +110,12 @@ func addSelection(command *cobra.Command) *errorqueue.Selection {
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.Var(textFlag(&s.Match), "match", "select errors that contain `TEXT`; * stands for anything")
+	flags.Var(textFlag(&s.Body), "body", "select bodies that contain `TEXT`; * stands for anything")
+	flags.Var(headerFlag(&s.Headers), "header", "select by a header's `NAME=VALUE`; * stands for anything; may be repeated")
 	flags.Var(textFlag(&s.Origin), "origin", "select messages that failed in `QUEUE`")
+	flags.Var(textFlag(&s.Handler), "handler", "select messages that failed in the handler of this `NAME`")
+	flags.Var(kindFlag(&s.Kind), "kind", "select failures of one `KIND`, such as panic")
+	cobra.CheckErr(command.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp)))
 	flags.Var(ageFlag(&s.FailedBefore), "older-than", "select failures older than `AGE`, such as 15m or 7d")
 	flags.Var(ageFlag(&s.FailedAfter), "newer-than", "select failures newer than `AGE`")
 	flags.Var(positiveFlag(&s.Limit), "limit", "select at most `N`, from the head of the queue")
@@ -92,7 +127,7 @@ func addSelection(command *cobra.Command) *errorqueue.Selection {
 func requireSelection(s *errorqueue.Selection) func(*cobra.Command, []string) error {
 	return func(*cobra.Command, []string) error {
 		if reflect.ValueOf(*s).IsZero() {
-			return errors.New("say which messages: IDs, --match, --origin, --older-than, --newer-than, --limit or --all")
+			return errors.New("say which messages: IDs, --match, --body, --header, --origin, --handler, --kind, --older-than, --newer-than, --limit or --all")
 		}
 		return nil
 	}

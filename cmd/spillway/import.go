@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -17,8 +16,9 @@ func (a *app) importCommand() *cobra.Command {
 		Use:   "import FILE",
 		Short: "Add the messages of an export to the error queue",
 		Long: `Add the messages of an export to the error queue, from where replay can send
-them on. If a line of the file is wrong, nothing is published.`,
-		Example:           "  spillway import corrected.jsonl",
+them on. If a line of the file is wrong, nothing is published.
+A FILE of - is standard input.`,
+		Example:           "  spillway import corrected.jsonl\n  jq 'select(.headers.tenant == \"acme\")' parked.jsonl | spillway import - --yes",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	}
@@ -39,17 +39,14 @@ them on. If a line of the file is wrong, nothing is published.`,
 		}
 		options.DryRun = consent.dryRun
 		return a.withQueue(command.Context(), func(queue *errorqueue.Queue) error {
-			file, err := os.Open(args[0])
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			if ask {
-				if err := a.confirmImport(command.Context(), queue, file); err != nil {
-					return err
+			return a.withInput(args[0], func(file io.ReadSeeker) error {
+				if ask {
+					if err := a.confirmImport(command.Context(), queue, file); err != nil {
+						return err
+					}
 				}
-			}
-			return a.importFile(command.Context(), queue, file, options)
+				return a.importFile(command.Context(), queue, file, options)
+			})
 		})
 	}
 	return command

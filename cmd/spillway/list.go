@@ -25,6 +25,9 @@ type messageJSON struct {
 	FirstFailedAt string `json:"first_failed_at,omitempty"`
 	LastFailedAt  string `json:"last_failed_at,omitempty"`
 	BodyBytes     int    `json:"body_bytes"`
+
+	History           *historyJSON `json:"history,omitempty"`
+	UnreadableHeaders []string     `json:"unreadable_headers,omitempty"`
 }
 
 func (a *app) listCommand() *cobra.Command {
@@ -62,6 +65,7 @@ func (a *app) forEach(ctx context.Context, selection errorqueue.Selection, visit
 		}
 		if none {
 			a.note("No messages in %s are selected.", oneLine(a.config.Queue))
+			a.pointToOtherQueue(ctx, queue)
 		}
 		return nil
 	})
@@ -81,6 +85,9 @@ func newMessageJSON(msg errorqueue.Message) messageJSON {
 		FirstFailedAt: formatTime(msg.FirstFailedAt, time.RFC3339Nano),
 		LastFailedAt:  formatTime(msg.LastFailedAt, time.RFC3339Nano),
 		BodyBytes:     len(msg.Delivery.Body),
+
+		History:           newHistoryJSON(msg.History),
+		UnreadableHeaders: msg.UnreadableHeaders,
 	}
 }
 

@@ -30,6 +30,21 @@ func BenchmarkList(b *testing.B) {
 	}
 }
 
+// BenchmarkListOfMixedSizes lists 300 messages of 2 MiB that follow just enough small ones for the largest batch.
+func BenchmarkListOfMixedSizes(b *testing.B) {
+	const small, large = 8 + 64 + 512, 300
+	q := &backlog{operator: newOperator(b, nil), size: small + large}
+	q.parkOrders(small)
+	body := bytes.Repeat([]byte("x"), 2<<20)
+	for range large {
+		q.park(failed(q.work, "boom", amqp.Delivery{Body: body}))
+	}
+	for b.Loop() {
+		q.list()
+	}
+	b.ReportMetric(q.peakBytes/1e6, "peak-MB")
+}
+
 type backlog struct {
 	*operator
 	size      int

@@ -125,3 +125,50 @@ func TestNothingInAMessageCanActOnTheTerminal(t *testing.T) {
 		assert.False(t, strings.ContainsFunc(output, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }), "%s: %q", command, output)
 	}
 }
+
+func TestFlagsSelectByHeaderBodyHandlerAndKind(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.park(
+		failed("orders", "boom", amqp.Delivery{Body: []byte("Oslo"), Headers: amqp.Table{"query": "a=1,b", "n": int32(7)}}),
+		amqp.Publishing{Body: []byte("Lima"), Headers: amqp.Table{"reason_poisoned": "boom", "n": int32(7)}},
+	)
+
+	for flags, want := range map[string]string{
+		"--header n=7 --header query=a=1,b": "Oslo", "--body LIM": "Lima", "--handler ship": "Oslo", "--kind poisoned": "Lima",
+	} {
+		shown := o.run(append([]string{"show"}, strings.Fields(flags)...)...).stdout
+		assert.Contains(t, shown, want, flags)
+		assert.NotContains(t, shown, "---", flags)
+	}
+}
+
+func TestACommandThatFindsNothingPointsToTheOtherParkingQueue(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.errors = o.Name("error.queue")
+	deadLetters := o.Name("dlx_queue")
+	o.DeclareQueue(o.errors, nil)
+	require.Empty(t, o.run("stats").stderr)
+	o.DeclareQueue(deadLetters, nil)
+	require.Empty(t, o.run("stats").stderr)
+	o.Publish("", deadLetters, amqp.Publishing{MessageId: "order-1"})
+
+	for _, line := range []string{"stats", "stats --json", "list", "show order-1", "export", "replay --all --yes", "drop order-1 --dry-run"} {
+		stderr := o.run(strings.Fields(line)...).stderr
+		assert.Equal(t, 1, strings.Count(stderr, "holds 1 message: add --queue "+deadLetters), "%s: %s", line, stderr)
+	}
+	assert.False(t, o.Take(deadLetters, 1)[0].Redelivered)
+}
+
+func TestStatsDoNotCallAWaitQueueEmpty(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.errors = o.Name("work.wait.10s")
+	o.DeclareQueue(o.errors, quorum)
+
+	assert.Contains(t, o.run("stats").stdout, "an unknown number")
+	assert.Contains(t, o.run("stats", "--json").stdout, `"partial":true`)
+	o.DeleteQueue(o.work)
+	assert.Equal(t, exitFailed, o.run("stats").code)
+}

@@ -1,8 +1,12 @@
 package main
 
 import (
+	"bytes"
+	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -55,7 +59,7 @@ func TestCtrlCEndsAReplayWithAnExactAccount(t *testing.T) {
 
 	moved := o.Depth(o.work)
 	assert.Equal(t, exitInterrupted, replay.ProcessState.ExitCode())
-	assert.Equal(t, "Replayed "+messages(moved)+".\nInterrupted. Nothing is lost.\n", output)
+	assert.Equal(t, "Replayed "+messages(moved)+".\n"+noConsumer+"Interrupted. Nothing is lost.\n", strings.ReplaceAll(output, o.work, "work"))
 	o.AwaitDepth(o.errors, total-moved)
 }
 
@@ -75,4 +79,52 @@ func TestAClosedPipeEndsAListQuietlyAndFailsAnExport(t *testing.T) {
 		assert.Equal(t, want, process.ProcessState.ExitCode(), command)
 	}
 	assert.Equal(t, 3, o.Depth(o.errors))
+}
+
+func TestAKilledExportLeavesNoFileUnderItsName(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.parkOrders(500)
+	proxy := testbroker.NewProxy(t, o.URL)
+	proxy.Limit(20 << 10)
+	directory := t.TempDir()
+	path := filepath.Join(directory, "parked.jsonl")
+	export := o.process("export", "--output", path, "--url", proxy.URL)
+	require.NoError(t, export.Start())
+	testbroker.Eventually(t, "the export has written something", func() bool {
+		files, _ := os.ReadDir(directory)
+		if len(files) == 0 {
+			return false
+		}
+		info, err := files[0].Info()
+		return err == nil && info.Size() > 0
+	})
+
+	require.NoError(t, export.Process.Kill())
+
+	require.Error(t, export.Wait())
+	assert.NoFileExists(t, path)
+}
+
+func TestAnIndentedExportIsImportedFromAPipe(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.parkOrders(50)
+	var indented bytes.Buffer
+	exported, err := o.process("export").Output()
+	require.NoError(t, err)
+	for line := range bytes.Lines(exported) {
+		require.NoError(t, json.Indent(&indented, line, "", "  "))
+	}
+	feed := func(name, input string) string {
+		process := o.process("import", "--yes", name)
+		process.Stdin = strings.NewReader(input)
+		output, _ := process.CombinedOutput()
+		return string(output)
+	}
+
+	assert.Equal(t, "Imported 50 messages.\n", feed("-", indented.String()))
+	assert.Equal(t, "Imported 50 messages.\n", feed("/dev/stdin", indented.String()))
+	assert.Contains(t, feed("-", indented.String()+"{\n"), fmt.Sprintf("line %d:", strings.Count(indented.String(), "\n")+1))
+	assert.Equal(t, 150, o.Depth(o.errors))
 }

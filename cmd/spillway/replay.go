@@ -1,6 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"errors"
+	"os/user"
+
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
@@ -16,18 +20,29 @@ A message is removed only once the broker has confirmed its copy. One that
 cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
 		Example: `  spillway replay 3f9a1c07be42
   spillway replay --match "connection refused" --rate 50
+  spillway replay 3f9a1c07be42 --edit
   spillway replay --queue poison --all --to orders`,
 	}
 	selection := addSelection(command)
 	var options errorqueue.ReplayOptions
 	flags := command.Flags()
+	edit := flags.Bool("edit", false, "correct the body of one message in $EDITOR first")
 	flags.Var(textFlag(&options.To), "to", "send to `QUEUE` in place of the origin")
 	flags.Var(positiveFlag(&options.Rate), "rate", "send at most `N` messages a second")
+	flags.DurationVar(&options.MaxHold, "max-hold", 0, "how long a slow replay may hold messages (default at most 10m)")
+	flags.Var(textFlag(&options.By), "by", "record `NAME` in each message's history (default your login name)")
+	flags.BoolVar(&options.MoveUnreadable, "move-unreadable", false, "send headers that the Go client cannot read as text")
 	flags.Var(textFlag(&options.Exchange), "exchange", "publish through `EXCHANGE`, with the queue's name as key")
 	consent := addConsent(command)
 
 	command.PreRunE = requireSelection(selection)
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		if options.MaxHold < 0 {
+			return errors.New("--max-hold must not be negative")
+		}
+		if account, err := user.Current(); err == nil {
+			options.By = cmp.Or(options.By, account.Username)
+		}
 		replay := removal{
 			consent: *consent, do: "Replay", would: "Would replay", doing: "Replaying", done: "Replayed",
 			apply: func(queue *errorqueue.Queue, selection errorqueue.Selection, dryRun bool) (errorqueue.Report, error) {
@@ -37,6 +52,9 @@ cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
 		}
 		if options.To != "" {
 			replay.how = " to " + oneLine(options.To)
+		}
+		if *edit {
+			return a.editAndReplay(command.Context(), replay, *selection, options)
 		}
 		return a.remove(command.Context(), replay, *selection)
 	}

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,6 +19,9 @@ import (
 const (
 	urlVariable = "AMQP_URL"
 	localBroker = "amqp://localhost:5672/"
+
+	// The preset's names for its two parking queues.
+	errorQueue, deadLetterQueue = "error.queue", "dlx_queue"
 )
 
 // app is what the commands share.
@@ -28,7 +33,7 @@ type app struct {
 }
 
 func run(ctx context.Context, t *terminal, args []string) (exitCode int) {
-	a := &app{terminal: t, config: errorqueue.Config{Queue: "error.queue", Progress: t.progress}}
+	a := &app{terminal: t, config: errorqueue.Config{Queue: errorQueue, Progress: t.progress, Warn: t.warn}}
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(t)
@@ -81,7 +86,28 @@ func (a *app) withQueue(ctx context.Context, work func(*errorqueue.Queue) error)
 		return err
 	}
 	defer queue.Close()
-	return work(queue)
+	if err = work(queue); errors.Is(err, errorqueue.ErrNoMessage) {
+		return advise(err, a.otherQueueHint(ctx, queue))
+	}
+	return err
+}
+
+// otherQueueHint returns a sentence that points to the other parking queue, if that holds messages. It only counts them.
+func (a *app) otherQueueHint(ctx context.Context, queue *errorqueue.Queue) string {
+	for this, other := range map[string]string{errorQueue: deadLetterQueue, deadLetterQueue: errorQueue} {
+		if prefix, found := strings.CutSuffix(a.config.Queue, this); found {
+			if depth, _ := queue.Depth(ctx, prefix+other); depth.Ready > 0 {
+				return fmt.Sprintf("%[1]s holds %[2]s: add --queue %[1]s.", oneLine(prefix+other), messages(depth.Ready))
+			}
+		}
+	}
+	return ""
+}
+
+func (a *app) pointToOtherQueue(ctx context.Context, queue *errorqueue.Queue) {
+	if hint := a.otherQueueHint(ctx, queue); hint != "" {
+		a.note("%s", hint)
+	}
 }
 
 func (a *app) address() string {

@@ -25,19 +25,23 @@ func TestAMistakeInTheCommandLineIsNamedAndChangesNothing(t *testing.T) {
 	o.parkOrders(1)
 
 	for line, want := range map[string]string{
-		"stat":                           "Did you mean this?\n\tstats",
-		"show":                           "say which messages",
-		"drop --yes":                     "say which messages",
-		"replay --yes --all=false":       "say which messages",
-		"drop --yes --all ":              "an ID is empty",
-		"drop --yes --all --match=":      "it is empty",
-		"replay --yes --all --to=":       "it is empty",
-		"drop --yes --all --limit 0":     "above 0",
-		"drop --yes --all --limit 0.5":   "whole number",
-		"replay --yes --all --rate NaN":  "above 0",
-		"drop --yes --older-than 30":     "such as 90s",
-		"drop --yes --older-than -1h":    "such as 90s",
-		"import --yes --routing-key k f": "needs --exchange",
+		"stat":                                 "Did you mean this?\n\tstats",
+		"show":                                 "say which messages",
+		"drop --yes":                           "say which messages",
+		"replay --yes --all=false":             "say which messages",
+		"drop --yes --all ":                    "an ID is empty",
+		"drop --yes --all --match=":            "it is empty",
+		"replay --yes --all --to=":             "it is empty",
+		"drop --yes --all --limit 0":           "above 0",
+		"drop --yes --all --limit 0.5":         "whole number",
+		"replay --yes --all --rate NaN":        "above 0",
+		"drop --yes --header tenant=":          "NAME=VALUE",
+		"drop --yes --header a=1 --header a=2": "only once",
+		"drop --yes --kind panicked":           "one of exhausted",
+		"replay --yes --all --max-hold -1s":    "must not be negative",
+		"drop --yes --older-than 30":           "such as 90s",
+		"drop --yes --older-than -1h":          "such as 90s",
+		"import --yes --routing-key k f":       "needs --exchange",
 	} {
 		got := o.run(strings.Split(line, " ")...)
 		assert.Equal(t, exitUsage, got.code, line)

@@ -18,6 +18,8 @@ import (
 	"github.com/spillway/spillway/internal/wire"
 )
 
+const shownTime = time.DateTime + " MST"
+
 func (a *app) showCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "show [ID...]",
@@ -47,8 +49,10 @@ func describe(msg errorqueue.Message) string {
 		"Kind", msg.Kind,
 		"Attempts", nonZero(msg.Attempts),
 		"Retries", nonZero(msg.Retries),
-		"First failed", formatTime(msg.FirstFailedAt, time.DateTime+" MST"),
-		"Last failed", formatTime(msg.LastFailedAt, time.DateTime+" MST"),
+		"First failed", formatTime(msg.FirstFailedAt, shownTime),
+		"Last failed", formatTime(msg.LastFailedAt, shownTime),
+		"Trace", msg.TraceID,
+		"Unreadable headers", strings.Join(msg.UnreadableHeaders, ", "),
 	)
 	section := func(title, content string) {
 		if content != "" {
@@ -57,6 +61,7 @@ func describe(msg errorqueue.Message) string {
 	}
 	section("Error", block(msg.Error))
 	section("Stack", block(msg.Stack))
+	section("History", describeHistory(msg.History))
 	section("Properties", properties(msg.Delivery))
 	section("Headers", otherHeaders(msg))
 	if body, form := readable.Body(msg.Delivery.Body); body == "" {
@@ -91,6 +96,7 @@ func otherHeaders(msg errorqueue.Message) string {
 		switch {
 		case value == msg.Error && (name == header.Exception || name == header.ExceptionMessage):
 		case value == msg.Stack && name == header.Stacktrace:
+		case name == header.HistoryName && msg.History.Count > 0:
 		case value == "":
 			pairs = append(pairs, name, `""`)
 		default:

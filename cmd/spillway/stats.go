@@ -12,6 +12,7 @@ import (
 type statsJSON struct {
 	Queue    string      `json:"queue"`
 	Depth    int         `json:"depth"`
+	Partial  bool        `json:"partial,omitempty"`
 	Selected int         `json:"selected"`
 	Groups   []groupJSON `json:"groups"`
 }
@@ -37,10 +38,11 @@ or an ID are one group, with a * where they differ. --match takes that text.`,
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		return a.withQueue(command.Context(), func(queue *errorqueue.Queue) error {
 			stats, err := queue.Stats(command.Context(), *selection)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case *asJSON:
+			}
+			defer a.pointToOtherQueue(command.Context(), queue)
+			if *asJSON {
 				return a.printJSON(newStatsJSON(a.config.Queue, stats))
 			}
 			return a.printStats(stats)
@@ -51,6 +53,9 @@ or an ID are one group, with a * where they differ. --match takes that text.`,
 
 func (a *app) printStats(stats errorqueue.Stats) error {
 	summary := fmt.Sprintf("%s holds %s", oneLine(a.config.Queue), messages(stats.Depth))
+	if stats.Partial {
+		summary = fmt.Sprintf("%s holds an unknown number of messages, of which %d can be read", oneLine(a.config.Queue), stats.Depth)
+	}
 	if selected := countAll(stats.Groups); selected != stats.Depth {
 		summary += fmt.Sprintf(", %d selected", selected)
 	}
@@ -71,7 +76,7 @@ func newStatsJSON(queue string, stats errorqueue.Stats) statsJSON {
 			LastFailedAt:  formatTime(group.LastFailedAt, time.RFC3339Nano),
 		}
 	}
-	return statsJSON{Queue: queue, Depth: stats.Depth, Selected: countAll(stats.Groups), Groups: groups}
+	return statsJSON{Queue: queue, Depth: stats.Depth, Partial: stats.Partial, Selected: countAll(stats.Groups), Groups: groups}
 }
 
 func countAll(groups []errorqueue.Group) (count int) {

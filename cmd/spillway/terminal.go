@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -35,6 +36,7 @@ type terminal struct {
 	activity      string
 	progressAt    time.Time
 	progressShown bool
+	warned        []string
 }
 
 func newTerminal(stdin, stdout, stderr *os.File) *terminal {
@@ -74,6 +76,14 @@ func (t *terminal) printJSON(value any) error {
 func (t *terminal) note(format string, args ...any) {
 	t.clearProgress()
 	fmt.Fprintf(t.stderr, format+"\n", args...)
+}
+
+// warn gives each warning once, though a command may read the queue several times.
+func (t *terminal) warn(warning error) {
+	if line := oneLine(warning.Error()); !slices.Contains(t.warned, line) {
+		t.warned = append(t.warned, line)
+		t.note("Warning: %s.", line)
+	}
 }
 
 // progress stays out of sight for work that is over quickly.

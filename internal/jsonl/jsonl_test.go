@@ -39,3 +39,29 @@ func TestALinePastTheLimitIsRefusedWithoutReadingItAll(t *testing.T) {
 	assert.Equal(t, 3, lines.Number)
 	assert.Greater(t, file.Len(), 90*limit)
 }
+
+func TestARecordMayBeIndentedOverSeveralLines(t *testing.T) {
+	t.Parallel()
+	const indented = "{\n  \"a\": \"}\\\"\",\n  \"b\": [\n\n  ]\n}"
+	records := jsonl.NewReader(strings.NewReader(indented+"\n\n{}"), 100)
+
+	first, err := records.Next()
+	require.NoError(t, err)
+	assert.Equal(t, indented, string(first))
+
+	_, err = records.Next()
+	require.NoError(t, err)
+	assert.Equal(t, 8, records.Number)
+}
+
+func TestAHugeArrayIsRefusedWithoutReadingItAll(t *testing.T) {
+	t.Parallel()
+	for start, want := range map[string]string{"[": "a JSON array", `{"headers":{"h":[`: "more than the limit"} {
+		file := strings.NewReader(start + strings.Repeat("0,", 2<<20))
+
+		_, err := jsonl.NewReader(file, 256<<20).Next()
+
+		require.ErrorContains(t, err, want)
+		assert.Greater(t, file.Len(), 3<<20)
+	}
+}

@@ -37,23 +37,13 @@ type Config struct {
 	Timeout time.Duration
 }
 
-// Clone returns a copy that is safe from the client, which writes to the
-// TLS config that it is given and blanks a password once it has logged in.
+// Clone returns a copy that is safe from the client, which writes to the TLS config that it is given.
 func (c Config) Clone() Config {
 	var client amqp.Config
 	if c.AMQP != nil {
 		client = *c.AMQP
 	}
 	client.TLSClientConfig = cmp.Or(client.TLSClientConfig, c.TLS).Clone()
-	client.SASL = slices.Clone(client.SASL)
-	for i, mechanism := range client.SASL {
-		switch login := mechanism.(type) {
-		case *amqp.PlainAuth:
-			client.SASL[i] = &amqp.PlainAuth{Username: login.Username, Password: login.Password}
-		case *amqp.AMQPlainAuth:
-			client.SASL[i] = &amqp.AMQPlainAuth{Username: login.Username, Password: login.Password}
-		}
-	}
 	c.TLS, c.AMQP, c.Addresses = nil, &client, slices.Clone(c.Addresses)
 	return c
 }

@@ -22,9 +22,6 @@ func (c Config) ForClient(purpose string) (uri string, _ *amqp.Config, _ error) 
 	dialer := &externalDialer{config: c, node: nodes[0], purpose: purpose, handshaking: make(chan struct{}, 1)}
 	client := c.named(purpose)
 	client.Dial = dialer.dial
-	for i, mechanism := range client.SASL {
-		client.SASL[i] = reusableLogin{mechanism}
-	}
 	if c.Credentials != nil {
 		client.SASL = []amqp.Authentication{dialer}
 	}
@@ -36,9 +33,6 @@ func (c Config) ForClient(purpose string) (uri string, _ *amqp.Config, _ error) 
 	plain.Scheme = "amqp"
 	return plain.String(), &client, nil
 }
-
-// reusableLogin hides a mechanism's type from the client, which blanks the password of those it knows once it has logged in.
-type reusableLogin struct{ amqp.Authentication }
 
 // externalDialer is the Dial function and the SASL mechanism of a config that ForClient returns.
 type externalDialer struct {

@@ -1,13 +1,9 @@
 package inbox_test
 
 import (
-	"bufio"
 	"fmt"
-	"math/rand/v2"
-	"os"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -141,52 +137,4 @@ func TestService(t *testing.T) {
 			require.Zero(f, f.count("spillway_inbox")+f.count("charges"))
 		}),
 	}.run(t)
-}
-
-// chargesOnceThroughKills runs two processes, and kills one of them after every so many writes.
-func chargesOnceThroughKills(f *brokerFixture) {
-	const messages, copies, kills, seed = 400, 3, 8, 1
-	random := rand.New(rand.NewPCG(seed, 0))
-	f.broker.Publish("", f.Orders, orders(messages, copies)...)
-
-	output, stdout, err := os.Pipe()
-	require.NoError(f, err)
-	defer output.Close()
-	defer stdout.Close()
-	require.NoError(f, output.SetReadDeadline(time.Now().Add(2*testbroker.Patience)))
-	lines := bufio.NewScanner(output)
-	start := func() process {
-		f.Seed = random.Uint64()
-		return f.start(f.service, stdout)
-	}
-
-	processes := []process{start(), start()}
-	panics := 0
-	for range kills {
-		// There are more writes than messages, so these never run out.
-		for range 1 + random.IntN(messages/kills) {
-			require.True(f, lines.Scan(), "the services have stopped writing: %v", lines.Err())
-			if lines.Text() == panicLine {
-				panics++
-			}
-		}
-		time.Sleep(time.Duration(random.IntN(3000)) * time.Microsecond) // to any point in a message's life
-		victim := &processes[random.IntN(len(processes))]
-		require.NoError(f, victim.Process.Kill())
-		require.ErrorContains(f, victim.Wait(), "killed")
-		*victim = start()
-		testbroker.Eventually(f, "both consume", func() bool { return f.broker.Inspect(f.Orders).Consumers == len(processes) })
-	}
-
-	testbroker.Eventually(f, "every copy has its receipt", func() bool {
-		return f.broker.Depth(f.Orders) == 0 && f.broker.Depth(f.Receipts) >= messages*copies && f.count("charges") >= messages
-	})
-	for _, p := range processes {
-		require.NoError(f, p.stdin.Close())
-		require.NoError(f, p.Wait())
-	}
-	receipts := f.broker.Take(f.Receipts, f.broker.Depth(f.Receipts))
-	f.requireEachOnce(messages, receipts)
-	require.Positive(f, panics)
-	f.Logf("%d receipts for %d deliveries", len(receipts), messages*copies)
 }

@@ -58,7 +58,8 @@ func (s service) newRouter(rabbit *preset.Preset, h message.HandlerFunc) (*messa
 	return router, nil
 }
 
-// runService is the main function of a service's process. It drains and exits when its standard input closes.
+// runService is the main function of a service's process. After each write it prints the order's name, and one time in five it panics.
+// It drains and exits when its standard input closes.
 func runService(encoded string) {
 	var s service
 	if err := json.Unmarshal([]byte(encoded), &s); err != nil {
@@ -93,14 +94,13 @@ func (s service) run() error {
 
 	var mu sync.Mutex
 	random := rand.New(rand.NewPCG(s.Seed, 0))
-	router, err := s.newRouter(rabbit, chargeThen(func(*message.Message) error {
+	router, err := s.newRouter(rabbit, chargeThen(func(msg *message.Message) error {
 		mu.Lock()
 		defer mu.Unlock()
+		fmt.Println(msg.UUID)
 		if random.IntN(5) == 0 {
-			fmt.Println(panicLine)
 			panic("after the write")
 		}
-		fmt.Println(writeLine)
 		return nil
 	}))
 	if err != nil {
@@ -113,9 +113,6 @@ func (s service) run() error {
 	}()
 	return router.Run(context.Background())
 }
-
-// A service prints one of these lines after each write.
-const writeLine, panicLine = "write", "panic"
 
 // process is a service that runs.
 type process struct {

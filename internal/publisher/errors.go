@@ -14,7 +14,7 @@ import (
 
 var (
 	// ErrClosed is returned after Close.
-	ErrClosed = errors.New("the publisher is closed")
+	ErrClosed = broker.Mark(errors.New("the publisher is closed"), broker.ErrClosed)
 	// ErrMarshal marks a failure of the marshaler.
 	ErrMarshal = errors.New("the message cannot be marshaled")
 )

@@ -99,13 +99,13 @@ func (a *txAttempt) claim(ctx context.Context) (duplicate bool, stored []byte, e
 
 // call gives the handler a twin of the message, so that an ack cannot reach the broker before the commit.
 func (a *txAttempt) call(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
+	ctx, retriesInside := flow.WatchAttempts(ctx, a.msg)
 	twin := message.NewMessageWithContext(context.WithValue(ctx, attemptKey{}, a), a.msg.UUID, a.msg.Payload)
 	twin.Metadata = a.msg.Metadata
-	attemptsBefore := flow.Of(twin).Attempts
 
 	outputs, err := h(twin)
 	switch {
-	case flow.Of(twin).Attempts > attemptsBefore:
+	case retriesInside():
 		// A message that was parked in there would look handled, and its replay would be skipped.
 		return nil, middleware.Permanent(errWrongOrder)
 	case flow.Closed(twin.Nacked()):

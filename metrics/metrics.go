@@ -82,10 +82,10 @@ type instruments struct {
 func (m instruments) observe(event middleware.Event) {
 	handler := strings.ToValidUTF8(event.Handler, "?")
 	switch event.Outcome {
-	case "paused":
+	case recoverer.Paused:
 		m.paused.WithLabelValues(handler).Set(1)
 		return
-	case "resumed":
+	case recoverer.Resumed:
 		m.paused.WithLabelValues(handler).Set(0)
 		return
 	case recoverer.Retried:

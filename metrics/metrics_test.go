@@ -135,9 +135,9 @@ func TestAPauseSetsItsGaugeAndIsNoOutcome(t *testing.T) {
 	observe, err := metrics.NewObserver(registry)
 	require.NoError(t, err)
 
-	observe(middleware.Event{Handler: "charge", Outcome: "paused"})
+	observe(middleware.Event{Handler: "charge", Outcome: recoverer.Paused})
 	assert.Equal(t, 1.0, gauge(t, registry, "spillway_paused"))
-	observe(middleware.Event{Handler: "charge", Outcome: "resumed"})
+	observe(middleware.Event{Handler: "charge", Outcome: recoverer.Resumed})
 	assert.Equal(t, 0.0, gauge(t, registry, "spillway_paused"))
 	assert.Equal(t, []string{"spillway_paused handler_name=charge"}, series(registry, "spillway_"))
 }

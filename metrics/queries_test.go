@@ -89,7 +89,7 @@ func exported(t *testing.T) map[string]labelValues {
 	_, err = metrics.NewPublishObserver(registry)
 	require.NoError(t, err)
 	for _, outcome := range []recoverer.Outcome{
-		recoverer.Handled, recoverer.Retried, recoverer.Delayed, recoverer.Republished, recoverer.Rejected, recoverer.Requeued, "paused",
+		recoverer.Handled, recoverer.Retried, recoverer.Delayed, recoverer.Republished, recoverer.Rejected, recoverer.Requeued, recoverer.Paused,
 	} {
 		observe(middleware.Event{Handler: "charge", Outcome: outcome, RecoverErr: errors.New("refused")})
 	}

@@ -2,11 +2,11 @@ package middleware
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/guard"
 )
 
@@ -39,29 +39,28 @@ func As[T error]() func(error) bool {
 
 // Middleware marks the errors that c finds permanent. If c panics, the error stays worth retrying.
 func (c Classifier) Middleware(h message.HandlerFunc) message.HandlerFunc {
+	return classifying(h, c, attempt.NoRetry)
+}
+
+// OutageClassifier reports whether an error means that a dependency is down, as [Unavailable] would say.
+// It must be safe for concurrent use. [Is] and [As] make one, as in OutageClassifier(Is(syscall.ECONNREFUSED)).
+type OutageClassifier func(err error) (unavailable bool)
+
+// Middleware marks the errors that c finds to be an outage. Put it inside any [Classifier].
+func (c OutageClassifier) Middleware(h message.HandlerFunc) message.HandlerFunc {
+	return classifying(h, c, attempt.Unavailable)
+}
+
+func classifying(h message.HandlerFunc, matches func(error) bool, directive attempt.Directive) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
 		var produced []*message.Message
 		err := guard.Call(func() (err error) {
 			produced, err = h(msg)
 			return err
 		})
-		if err == nil {
-			return produced, nil
+		if err != nil {
+			return nil, attempt.Classify(err, matches, directive)
 		}
-		return nil, c.classify(err)
+		return produced, nil
 	}
-}
-
-func (c Classifier) classify(err error) error {
-	if markOf(err).wish != unmarked {
-		return err
-	}
-	var permanent bool
-	if panicked := guard.Call(func() error { permanent = c(err); return nil }); panicked != nil {
-		return fmt.Errorf("%w (the classifier failed on it: %w)", err, guard.Loggable(panicked))
-	}
-	if permanent {
-		return Permanent(err)
-	}
-	return err
 }

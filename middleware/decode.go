@@ -7,6 +7,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/recoverer"
 )
@@ -43,7 +44,7 @@ var errNoName = errors.New("the message names no command or event")
 func (m cqrsMarshaler) NameFromMessage(msg *message.Message) string {
 	name := m.CommandEventMarshaler.NameFromMessage(msg)
 	if name == "" {
-		flow.FailCall(msg, Permanent(flow.Fault{Kind: recoverer.Undecodable, Err: errNoName}))
+		attempt.FailCall(msg, Permanent(flow.Fault{Kind: recoverer.Undecodable, Err: errNoName}))
 	}
 	return name
 }

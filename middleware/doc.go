@@ -10,7 +10,7 @@
 //		middleware.ManualAck,               // if the handler settles its own messages
 //	)
 //
-// A handler steers them with the error that it returns: see [Permanent], [RetryAfter], [Requeue] and [Discard].
+// A handler steers them with the error that it returns: see [Permanent], [Unavailable], [RetryAfter], [Requeue] and [Discard].
 //
 // Throughout, a cancelled context means shutdown: the message goes back to its queue,
 // whatever error the handler returned. An exceeded deadline is a failure like any other.

@@ -6,20 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/backoff"
-	"github.com/spillway/spillway/internal/flow"
-	"github.com/spillway/spillway/recoverer"
+	"github.com/spillway/spillway/internal/outage"
 )
 
-const (
-	defaultMaxAttempts   = 3
-	defaultMaxRetryAfter = 5 * time.Minute
-)
+const defaultMaxAttempts = 3
+
+// AttemptFromCtx returns which call of the handler this is, counted from 1 and across rounds of delayed retry.
+// It takes the message's context, and returns 1 outside [Retry].
+func AttemptFromCtx(ctx context.Context) int { return max(attempt.Number(ctx), 1) }
 
 // Retry calls a handler again when it fails or panics, within one delivery.
 // Each attempt gets a live context and its own copy of the message as delivered.
@@ -45,7 +47,11 @@ type Retry struct {
 	// the attempts, and is left to the recoverer. Default 5m.
 	MaxRetryAfter time.Duration
 
-	// Observer and Logger, both optional, are told of each retry.
+	// ProbeInterval is the wait before a message that ended in [Unavailable] is tried again. It doubles,
+	// with jitter, up to MaxProbeInterval. Until one gets through, all others wait. Default 1s and 30s.
+	ProbeInterval, MaxProbeInterval time.Duration
+
+	// Observer and Logger, both optional, are told of each retry and each pause.
 	Observer Observer
 	Logger   watermill.LoggerAdapter
 }
@@ -55,44 +61,31 @@ func (r Retry) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	if err := r.validate(); err != nil {
 		panic(fmt.Errorf("invalid middleware.Retry: %w", err))
 	}
-	maxAttempts := cmp.Or(r.MaxAttempts, defaultMaxAttempts)
-	maxRetryAfter := cmp.Or(r.MaxRetryAfter, defaultMaxRetryAfter)
-	waits := backoff.Exponential{
-		Initial:    r.InitialInterval,
-		Multiplier: cmp.Or(r.Multiplier, 1),
-		Max:        cmp.Or(r.MaxInterval, math.MaxInt64),
-		Jitter:     r.Jitter,
+	reporter := r.Observer.reporter(r.Logger)
+	// The handler's name is not known until a message arrives.
+	var handler atomic.Pointer[string]
+	round := attempt.Round{
+		MaxAttempts: cmp.Or(r.MaxAttempts, defaultMaxAttempts),
+		Waits: backoff.Exponential{
+			Initial:    r.InitialInterval,
+			Multiplier: cmp.Or(r.Multiplier, 1),
+			Max:        cmp.Or(r.MaxInterval, math.MaxInt64),
+			Jitter:     r.Jitter,
+		},
+		Timeout:       r.AttemptTimeout,
+		MaxRetryAfter: cmp.Or(r.MaxRetryAfter, attempt.DefaultMaxRetryAfter),
+		Breaker: outage.New(outage.Config{
+			ProbeInterval:    r.ProbeInterval,
+			MaxProbeInterval: r.MaxProbeInterval,
+			OnChange:         func(change outage.Change) { reporter.ReportPause(*handler.Load(), change) },
+		}),
 	}
-	reports := newReporter(r.Observer, r.Logger)
 
 	return func(msg *message.Message) ([]*message.Message, error) {
-		state := flow.Of(msg)
-		ctx := msg.Context()
-		timeout := r.timeout(ctx)
-		for attempt := 1; ; attempt++ {
-			state.Attempts++
-			produced, err := runAttempt(h, msg, state.Attempts, timeout)
-			if err == nil {
-				return produced, nil
-			}
-			if state.FirstFailedAt.IsZero() {
-				state.FirstFailedAt = time.Now()
-			}
-
-			mark := markOf(err)
-			// A message that has yielded no longer holds a place among the running handlers.
-			if attempt == maxAttempts || !mark.retryable() || flow.Closed(msg.Acked()) || state.Yielded ||
-				mark.wish == retryLater && (state.WaitsInBroker || mark.after > maxRetryAfter) {
-				return nil, err
-			}
-			wait := max(waits.After(attempt), mark.after)
-			if !state.ShuttingDown(ctx) {
-				reports.report(msg, Event{Outcome: recoverer.Retried, Attempts: state.Attempts, Err: err, Wait: wait})
-			}
-			if !state.Wait(ctx, wait) {
-				return nil, interruption(err)
-			}
-		}
+		state, finish := attempt.Nested(attempt.Recovering(msg), msg, reporter)
+		defer finish()
+		handler.CompareAndSwap(nil, &state.Handler)
+		return round.Run(state, func(ctx context.Context) ([]*message.Message, error) { return state.Call(ctx, h) })
 	}
 }
 
@@ -102,45 +95,12 @@ func (r Retry) validate() error {
 		return errors.New("MaxAttempts must not be negative")
 	case r.InitialInterval < 0 || r.MaxInterval < 0 || r.AttemptTimeout < 0 || r.MaxRetryAfter < 0:
 		return errors.New("InitialInterval, MaxInterval, AttemptTimeout and MaxRetryAfter must not be negative")
+	case r.ProbeInterval < 0 || r.MaxProbeInterval < 0:
+		return errors.New("ProbeInterval and MaxProbeInterval must not be negative")
 	case !(r.Multiplier == 0 || r.Multiplier >= 1):
 		return errors.New("the Multiplier must be at least 1")
 	case !(r.Jitter >= 0 && r.Jitter <= 1):
 		return errors.New("the Jitter must be from 0 to 1")
 	}
 	return nil
-}
-
-// timeout returns the time that each attempt gets, or 0 for no limit.
-func (r Retry) timeout(ctx context.Context) time.Duration {
-	left := flow.TimeLeft(ctx)
-	if left == 0 {
-		return r.AttemptTimeout
-	}
-	return min(cmp.Or(r.AttemptTimeout, left), left)
-}
-
-func runAttempt(h message.HandlerFunc, msg *message.Message, number int, timeout time.Duration) ([]*message.Message, error) {
-	ctx, release := flow.WithNewTimeout(msg.Context(), timeout)
-	defer release()
-
-	twin := clone(context.WithValue(ctx, attemptKey{}, number), msg)
-	produced, err := callWith(h, twin, msg)
-	if flow.Closed(twin.Nacked()) {
-		return nil, Requeue(cmp.Or(err, errNacked))
-	}
-	if timeout > 0 {
-		// The router publishes them after the attempt's context has ended.
-		for _, out := range produced {
-			out.SetContext(context.WithoutCancel(out.Context()))
-		}
-	}
-	return produced, err
-}
-
-// interruption is the error of a delivery that a shutdown ended. The router does not log it.
-func interruption(err error) error {
-	if errors.Is(err, context.Canceled) {
-		return err
-	}
-	return fmt.Errorf("%w; interrupted: %w", err, context.Canceled)
 }

@@ -1,8 +1,12 @@
 package preset
 
 import (
+	"context"
 	"slices"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/recoverer"
 )
@@ -12,10 +16,18 @@ type Option func(*hooks)
 
 type hooks struct {
 	classifier        middleware.Classifier
+	outageClassifier  middleware.OutageClassifier
 	recoverer, poison recoverer.Recoverer
 	observers         []middleware.Observer
-	handlers          []handlerOptions
+
+	// These are not for one handler.
+	handlers    []handlerOptions
+	orderBy     map[string]func(*message.Message) string
+	credentials func(context.Context) (user, password string, err error)
 }
+
+// allQueues is the key in hooks.orderBy that no queue can have.
+const allQueues = ""
 
 type handlerOptions struct {
 	name    string
@@ -27,6 +39,12 @@ type handlerOptions struct {
 // A second one replaces the first.
 func WithClassifier(classifier middleware.Classifier) Option {
 	return func(h *hooks) { h.classifier = classifier }
+}
+
+// WithOutageClassifier decides which errors mean that a dependency is down, besides those that a handler
+// marks with [middleware.Unavailable]. It is asked before any [WithClassifier]. A second one replaces the first.
+func WithOutageClassifier(classifier middleware.OutageClassifier) Option {
+	return func(h *hooks) { h.outageClassifier = classifier }
 }
 
 // WithRecoverer takes the place of Policy.Recoverer, in a [ForHandler] policy too, and like it is not used with retry off.
@@ -41,13 +59,38 @@ func WithPoisonRecoverer(r recoverer.Recoverer) Option {
 	return func(h *hooks) { h.poison = r }
 }
 
-// WithObserver adds an observer of every retry and every outcome.
+// WithObserver adds an observer of every retry, outcome and pause.
 func WithObserver(observer middleware.Observer) Option {
 	return func(h *hooks) {
 		if observer != nil {
 			h.observers = append(slices.Clip(h.observers), observer)
 		}
 	}
+}
+
+// WithOrderBy is Settings.OrderBy with a function, for the named queues or else for all. A message whose key is "" waits for no other.
+// The function must be quick, and must not change the message. If it panics, the message is parked as undecodable.
+func WithOrderBy(key func(*message.Message) string, queues ...string) Option {
+	if len(queues) == 0 {
+		queues = []string{allQueues}
+	}
+	return func(h *hooks) {
+		if key == nil {
+			return
+		}
+		if h.orderBy == nil {
+			h.orderBy = map[string]func(*message.Message) string{}
+		}
+		for _, queue := range queues {
+			h.orderBy[queue] = key
+		}
+	}
+}
+
+// WithCredentials has the login for each dial fetched afresh, in place of the config's, so that a password can be
+// rotated while the service runs. The context ends at the broker timeout. The function must be safe for concurrent use.
+func WithCredentials(fetch func(ctx context.Context) (user, password string, err error)) Option {
+	return func(h *hooks) { h.credentials = fetch }
 }
 
 // ForHandler gives the router's handler of this name a policy of its own. It keeps the
@@ -59,8 +102,12 @@ func ForHandler(name string, policy Policy, options ...Option) Option {
 	return func(h *hooks) { h.handlers = append(h.handlers, handlerOptions{name, policy, options}) }
 }
 
+func (h hooks) forHandler(options []Option) hooks {
+	h.handlers, h.orderBy, h.credentials = nil, nil, nil
+	return h.with(options)
+}
+
 func (h hooks) with(options []Option) hooks {
-	h.handlers = nil
 	for _, apply := range options {
 		if apply != nil {
 			apply(&h)
@@ -69,14 +116,14 @@ func (h hooks) with(options []Option) hooks {
 	return h
 }
 
-func (h hooks) observer() middleware.Observer {
+func (h hooks) observe() func(attempt.Event) {
 	if len(h.observers) == 0 {
 		return nil
 	}
-	return func(event middleware.Event) {
+	return func(event attempt.Event) {
 		// Deferred, so that one observer's panic does not silence the others.
 		for _, observe := range slices.Backward(h.observers) {
-			defer observe(event)
+			defer observe(middleware.Event(event))
 		}
 	}
 }

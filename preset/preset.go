@@ -8,35 +8,40 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/consumer"
+	"github.com/spillway/spillway/internal/health"
+	"github.com/spillway/spillway/internal/mover"
+	"github.com/spillway/spillway/internal/pipeline"
+	"github.com/spillway/spillway/internal/stock"
 	"github.com/spillway/spillway/internal/topology"
 )
 
-var errClosed = errors.New("the preset is closed")
+// ErrClosed is found in the error of a call on a Preset, a Subscriber or a Publisher that has been closed.
+var ErrClosed = broker.ErrClosed
+
+var errPresetClosed = broker.Mark(errors.New("the preset is closed"), ErrClosed)
 
 // Preset is the reliability layer for one virtual host of one broker. It is safe for concurrent use.
 type Preset struct {
-	settings  Settings
-	logger    watermill.LoggerAdapter
-	policy    *policy
-	byHandler map[string]*policy
-
+	setup
+	logger  watermill.LoggerAdapter
 	address broker.Address
-	source  *source
+	source  source
 
 	// A memory alarm stalls a connection that publishes, and consumers must be able to start during one.
-	declaring, publishing *broker.Connection
-	declarer              *topology.Declarer
-	publisher             *broker.Publisher
+	declaring, parking *broker.Connection
+	declarer           *topology.Declarer
+	mover              *mover.Mover
+	pipeline           *pipeline.Pipeline
+	health             health.Registry
 
-	gate      *consumer.Gate
-	group     consumer.Group
-	channels  sync.Map // of *amqp091.Channel to *channelState
-	notices   sync.Map // of the log lines that appear only once
-	installed func()
-	inUse     chan struct{}
+	gate  *consumer.Gate
+	group consumer.Group
+
+	noteNoRequeue, noteUnusedSettings sync.Once
 
 	open     context.Context
 	shutDown context.CancelFunc
@@ -47,51 +52,59 @@ type Preset struct {
 // New connects to the broker that config names, and returns a Preset that builds on config without changing it.
 // Exchanges and queues are declared when a subscription starts. The logger may be nil.
 func New(config amqp.Config, settings Settings, logger watermill.LoggerAdapter, options ...Option) (*Preset, error) {
-	if err := validate(config, settings); err != nil {
+	checked, err := newSetup(settings, options)
+	if err != nil {
 		return nil, err
 	}
-	p := &Preset{
-		settings: settings,
-		logger:   cmp.Or[watermill.LoggerAdapter](logger, watermill.NopLogger{}),
-		gate:     consumer.NewGate(),
-		inUse:    make(chan struct{}),
-	}
-	p.installed = sync.OnceFunc(func() { close(p.inUse) })
-
-	var err error
-	if p.policy, p.byHandler, err = newPolicies(settings.Policy, options, p.logger); err != nil {
+	if err := validateConfig(config); err != nil {
 		return nil, err
 	}
-	dial := dialConfig(config.Connection, settings)
-	if p.address, err = dial.Address(); err != nil {
-		return nil, err
-	}
-	p.source = p.newSource(config, dial)
-
-	p.declaring = broker.NewConnection(dial, "spillway declarer")
-	p.publishing = broker.NewConnection(dial, "spillway publisher")
-	p.declarer = topology.NewDeclarer(p.declaring, p.logger)
-	p.publisher = broker.NewPublisher(p.publishing)
-	if _, err := p.declaring.Link(context.Background()); err != nil {
+	p := &Preset{setup: checked, logger: cmp.Or[watermill.LoggerAdapter](logger, watermill.NopLogger{}), gate: consumer.NewGate()}
+	p.source = p.newSource(config)
+	if p.address, err = p.source.dial.Address(); err != nil {
 		return nil, err
 	}
 
+	p.declaring = broker.NewConnection(p.source.dial, "topology")
+	p.parking = broker.NewConnection(p.source.dial, "parking")
+	p.declarer = topology.NewDeclarer(p.declaring, settings.Topology.Declare, p.logger)
+	p.mover = mover.New(p.parking, p.declarer)
+	p.pipeline = pipeline.New(p.pipelineConfig(p.logger, p.foreignQueue))
 	p.open, p.shutDown = context.WithCancel(context.Background())
-	if settings.Topology.Declare {
-		p.closers.Go(func() { p.declarer.Watch(p.open, p.source.reconnect()) })
+
+	// Parking must not be the first to find out that the login no longer works.
+	for _, connection := range []*broker.Connection{p.declaring, p.parking} {
+		if _, err := connection.Link(p.open); err != nil {
+			_ = p.Close()
+			return nil, err
+		}
 	}
+	p.parking.KeepOpen(p.source.reconnect())
+	p.closers.Go(func() { p.declarer.Watch(p.open, p.source.reconnect()) })
 	return p, nil
 }
 
-// Config returns the config given to [New], prepared for [amqp.NewSubscriber]. Use it together with [Preset.Middleware].
+// Middleware retries, classifies, acks and parks as the settings say. Add it to the router, or to single handlers.
 //
-// Its marshaler accepts headers of every type, and its topology builder also declares the parking and wait queues.
-// NoRequeueOnNack is off, because Watermill also nacks healthy messages when it shuts down.
-func (p *Preset) Config() amqp.Config { return p.source.stockConfig() }
+// Middleware added after it runs once for each attempt, and sees the handler's error, so a transaction belongs there.
+// Middleware added before it runs once for each delivery, sees no error for a message
+// that was parked or delayed, and must pass on the message itself and not a copy.
+//
+// A message from another Pub/Sub has all its attempts in the process, and is then parked in RabbitMQ like any other.
+func (p *Preset) Middleware(h message.HandlerFunc) message.HandlerFunc {
+	return stock.Intercept(p.pipeline.Middleware(h))
+}
 
-// ConfigFor is [Preset.Config] for another config on the same broker and virtual host, such as that of one CQRS handler.
-// If it names another broker, subscribing fails.
-func (p *Preset) ConfigFor(config amqp.Config) amqp.Config { return p.sourceFor(config).stockConfig() }
+// Health returns nil if every subscription, on either subscriber, is consuming, no message is stuck, and parking and publishing work.
+// Otherwise its error names each queue and cause. With neither a subscription nor a Publisher, it is an error too.
+//
+// It asks nothing of the broker, and so suits a readiness probe. A paused handler and a standby count as healthy.
+func (p *Preset) Health() error {
+	if p.open.Err() != nil {
+		return errPresetClosed
+	}
+	return errors.Join(p.health.Err(), p.mover.Health(), p.declarer.Health())
+}
 
 // Close closes the preset's connections and its Subscribers, and does not wait for running handlers.
 // So close the router first. The error is always nil.
@@ -101,7 +114,7 @@ func (p *Preset) Close() error {
 	p.mu.Unlock()
 	p.declaring.Close()
 	p.closers.Wait()
-	p.publishing.Close()
+	p.parking.Close()
 	return nil
 }
 
@@ -110,14 +123,8 @@ func (p *Preset) background(work func()) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.open.Err() != nil {
-		return errClosed
+		return errPresetClosed
 	}
 	p.closers.Go(work)
 	return nil
-}
-
-// firstTime reports whether the preset has yet to give the notice with this key.
-func (p *Preset) firstTime(key string) bool {
-	_, given := p.notices.LoadOrStore(key, nil)
-	return !given
 }

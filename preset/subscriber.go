@@ -4,31 +4,31 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
-	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/consumer"
-	"github.com/spillway/spillway/internal/flow"
-	"github.com/spillway/spillway/recoverer"
+	"github.com/spillway/spillway/internal/health"
+	"github.com/spillway/spillway/internal/topology"
 )
 
 // boundedPrefetch takes the place of no limit, which would let a backlog fill the process's memory.
 const boundedPrefetch = 250
 
-var errSubscriberClosed = errors.New("the subscriber is closed")
+var errSubscriberClosed = broker.Mark(errors.New("the subscriber is closed"), ErrClosed)
 
 // Subscriber is a message.Subscriber to use in place of Watermill's. It runs handlers concurrently,
 // lets them finish at shutdown, and reconnects for as long as it is open. Use it together with [Preset.Middleware].
-// It has one connection, and is safe for concurrent use.
+// Its subscriptions share one connection. It is safe for concurrent use.
 type Subscriber struct {
-	source     *source
+	// configFor describes a subscription to a topic.
+	configFor  func(topic string) consumer.Config
 	connection *broker.Connection
+	registry   *health.Registry
 
 	open     context.Context
 	shutDown context.CancelFunc
@@ -40,25 +40,27 @@ type Subscriber struct {
 }
 
 // NewSubscriber connects a Subscriber that takes its names, marshaler and prefetch from the config given to [New].
-func (p *Preset) NewSubscriber() (*Subscriber, error) { return p.source.newSubscriber() }
+func (p *Preset) NewSubscriber() (*Subscriber, error) { return p.newSubscriber(p.source) }
 
 // NewSubscriberFor is [Preset.NewSubscriber] for another config on the same broker and virtual host.
 func (p *Preset) NewSubscriberFor(config amqp.Config) (*Subscriber, error) {
-	return p.sourceFor(config).newSubscriber()
+	return p.newSubscriber(p.sourceFor(config))
 }
 
-func (s *source) newSubscriber() (*Subscriber, error) {
-	if s.err != nil {
-		return nil, s.err
+func (p *Preset) newSubscriber(s source) (*Subscriber, error) {
+	if err := s.subscribeError(); err != nil {
+		return nil, err
 	}
+	connection := broker.NewConnection(s.dial, "subscriber")
 	sub := &Subscriber{
-		source:        s,
-		connection:    broker.NewConnection(s.dial, "spillway subscriber"),
+		configFor:     func(topic string) consumer.Config { return p.consumerConfig(s, connection, topic) },
+		connection:    connection,
+		registry:      &p.health,
 		closed:        make(chan struct{}),
 		subscriptions: map[*consumer.Subscription]struct{}{},
 	}
-	sub.open, sub.shutDown = context.WithCancel(s.preset.open)
-	if err := s.preset.background(sub.closeWhenDone); err != nil {
+	sub.open, sub.shutDown = context.WithCancel(p.open)
+	if err := p.background(sub.closeWhenDone); err != nil {
 		return nil, err
 	}
 	if _, err := sub.connection.Link(sub.open); err != nil {
@@ -82,7 +84,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		s.running.Done()
 	}
 
-	subscription, run, err := consumer.Open(ctx, s.consumerConfig(topic))
+	subscription, run, err := consumer.Open(ctx, s.configFor(topic))
 	if err != nil {
 		end()
 		return nil, err
@@ -90,8 +92,10 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.subscriptions[subscription] = struct{}{}
+	unwatch := s.registry.Watch(func() error { return errors.Join(subscription.Health(), subscription.Queue.Health()) })
 	go func() {
 		defer end()
+		defer unwatch()
 		run()
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -105,11 +109,12 @@ func (s *Subscriber) SubscribeInitialize(topic string) error {
 	if s.open.Err() != nil {
 		return errSubscriberClosed
 	}
-	return s.connection.Do(s.open, s.consumerConfig(topic).Declare)
+	return s.configFor(topic).Prepare(s.open, s.connection.Do)
 }
 
 // Health returns nil if the Subscriber has a subscription and every one of them is consuming, and otherwise says why not.
 // It asks nothing of the broker, and so suits a readiness probe. A connection that has gone silent shows after three heartbeats.
+// [Preset.Health] tells this and more.
 func (s *Subscriber) Health() error {
 	if s.open.Err() != nil {
 		return errSubscriberClosed
@@ -152,58 +157,34 @@ func (s *Subscriber) closeWhenDone() {
 	close(s.closed)
 }
 
-func (s *Subscriber) consumerConfig(topic string) consumer.Config {
-	p, consume := s.source.preset, s.source.config.Consume
-	config := forTopic(s.source.config, topic)
-	r := s.source.newRoute(config.Queue.GenerateName(topic))
-	exchange := config.Exchange.GenerateName(topic)
+func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic string) consumer.Config {
+	config := forTopic(s.config, topic)
+	name, exchange := config.Queue.GenerateName(topic), config.Exchange.GenerateName(topic)
+	q, own := p.newQueue(p.ownWork(name, s.config.Queue.Arguments)), p.settings.Queues[name]
 
 	c := consumer.Config{
-		Connection:     s.connection,
-		Reconnect:      s.source.reconnect(),
-		Logger:         p.logger.With(watermill.LogFields{"topic": topic, "queue": r.queue}),
-		Group:          &p.group,
-		Queue:          r.queue,
-		Tag:            consume.Consumer,
-		Exclusive:      consume.Exclusive,
-		NoLocal:        consume.NoLocal,
-		Arguments:      consume.Arguments,
-		Prefetch:       max(cmp.Or(consume.Qos.PrefetchCount, boundedPrefetch), p.settings.Concurrency),
-		PrefetchSize:   consume.Qos.PrefetchSize,
-		GlobalPrefetch: consume.Qos.Global,
-		Concurrency:    p.settings.Concurrency,
-		DrainTimeout:   p.settings.DrainTimeout,
-		CutShort:       p.open.Done(),
-		Declare:        func(channel *amqp091.Channel) error { return p.declare(channel, config, exchange, r, true) },
-		Decode: func(ctx context.Context, own *consumer.Delivery) (*message.Message, error) {
-			return s.source.decodeOwn(ctx, own, r)
+		Connection:    connection,
+		OwnConnection: func() *broker.Connection { return broker.NewConnection(s.dial, "subscriber of "+name) },
+		Reconnect:     s.reconnect(),
+		Logger:        p.logger.With(watermill.LogFields{"topic": topic, "queue": name}),
+		Group:         &p.group,
+		Pipeline:      p.pipeline,
+		Queue:         q,
+		Marshaler:     s.config.Marshaler,
+		Prepare: func(ctx context.Context, channel topology.OnChannel) error {
+			return p.prepare(ctx, config, exchange, q, channel)
 		},
-		ToTail:    func(raw amqp091.Delivery) error { return p.toTail(context.Background(), r, &raw) },
-		NearLimit: func(raw amqp091.Delivery) bool { return r.nearLimit(raw.Headers) },
+		AutoDelete:         config.Queue.AutoDelete,
+		Consume:            s.config.Consume,
+		Concurrency:        cmp.Or(own.Concurrency, p.settings.Concurrency),
+		OrderBy:            p.orderOf(name),
+		DrainTimeout:       p.settings.DrainTimeout,
+		FinishOnDisconnect: p.settings.FinishOnDisconnect,
+		CutShort:           p.open.Done(),
 	}
+	c.Consume.Qos.PrefetchCount = max(cmp.Or(own.Prefetch, c.Consume.Qos.PrefetchCount, boundedPrefetch), c.Concurrency)
 	if p.settings.CrashLimit > 0 {
-		c.CrashLimit = &consumer.CrashLimit{
-			Limit:    p.settings.CrashLimit,
-			Queue:    r.suspects(p.settings).Queue,
-			Gate:     p.gate,
-			MayCount: p.settings.Topology.Declare,
-			Detain:   func(raw amqp091.Delivery, crashes int) error { return p.detain(r, &raw, crashes) },
-		}
+		c.CrashLimit = &consumer.CrashLimit{Limit: p.settings.CrashLimit, Gate: p.gate, MayCount: p.settings.Topology.Declare}
 	}
 	return c
-}
-
-func (s *source) decodeOwn(ctx context.Context, own *consumer.Delivery, r *route) (*message.Message, error) {
-	d := s.newDelivery(&own.Delivery)
-	d.own, d.route = own, r
-	d.state.Stopping, d.state.OnYield = own.Stopping, own.Yield
-	if own.Crashes > 0 {
-		d.fault = flow.Fault{Kind: recoverer.Crash, Err: fmt.Errorf(
-			"crash limit reached: the process died %d time(s) while this message ran alone", own.Crashes)}
-	}
-	msg, err := d.decode()
-	if err == nil {
-		d.attach(ctx, msg)
-	}
-	return msg, err
 }

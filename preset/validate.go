@@ -72,10 +72,7 @@ func (c checks) err() (all error) {
 
 func oneOf[T comparable](value T, allowed ...T) bool { return slices.Contains(allowed, value) }
 
-func validate(config amqp.Config, settings Settings) error {
-	if err := settings.problems().err(); err != nil {
-		return fmt.Errorf("invalid settings: %w", err)
-	}
+func validateConfig(config amqp.Config) error {
 	if err := config.ValidateSubscriber(); err != nil {
 		return fmt.Errorf("invalid amqp.Config: %w", err)
 	}
@@ -97,7 +94,7 @@ func (s Settings) problems() checks {
 
 	t := s.Topology
 	c.require(oneOf(t.QueueType, "", topology.Classic, topology.Quorum), "topology.queue-type", "be classic, quorum or empty", t.QueueType)
-	c.require(!strings.Contains(t.RetryExchange, queuePlaceholder), "topology.retry-exchange", "be one name for all queues", t.RetryExchange)
+	c.require(!strings.Contains(t.RetryExchange, topology.QueuePlaceholder), "topology.retry-exchange", "be one name for all queues", t.RetryExchange)
 	c.require(t.PolicyPriority >= 0, "topology.policy-priority", "not be negative", t.PolicyPriority)
 	c.destination("topology.error", t.Error)
 	c.destination("topology.dead-letter", t.DeadLetter)
@@ -145,9 +142,9 @@ func (c *checks) destination(key string, d Destination) {
 	for _, name := range [][2]string{{"exchange", d.Exchange}, {"routing-key", d.RoutingKey}, {"queue", d.Queue}} {
 		c.require(name[1] != "" && len(name[1]) <= maxNameLength, key+"."+name[0], "be 1 to 255 bytes long", name[1])
 	}
-	c.requireBecause(key+".queue", !strings.Contains(d.Queue, queuePlaceholder) || strings.Contains(d.Exchange+d.RoutingKey, queuePlaceholder),
+	c.requireBecause(key+".queue", !strings.Contains(d.Queue, topology.QueuePlaceholder) || strings.Contains(d.Exchange+d.RoutingKey, topology.QueuePlaceholder),
 		key+".routing-key", "contain {queue} when the queue's name does, or every queue would get every message", d.RoutingKey)
-	c.require(d.Queue != queuePlaceholder, key+".queue", "not be the work queue itself", d.Queue)
+	c.require(d.Queue != topology.QueuePlaceholder, key+".queue", "not be the work queue itself", d.Queue)
 }
 
 func (p Policy) problems() checks {
@@ -190,7 +187,7 @@ func (p Policy) problems() checks {
 		if !r.Stateless {
 			key = "retry.max-attempts"
 		}
-		queues := len(newSchedule(p).waits)
+		queues := len(p.with(hooks{}).BrokerWaits())
 		c.require(queues <= maxWaitQueues, key, "need at most 32 different waits, each of which is a queue", fmt.Sprint(queues, " waits"))
 	}
 	return c

@@ -7,8 +7,6 @@ import (
 	amqpv2 "github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	amqp091 "github.com/rabbitmq/amqp091-go"
-
-	"github.com/spillway/spillway/preset"
 )
 
 // toV2 converts what a subscriber needs of a config.
@@ -45,19 +43,31 @@ func toV2(c amqp.Config) amqpv2.Config {
 			Qos:             amqpv2.QosConfig(c.Consume.Qos),
 			Arguments:       c.Consume.Arguments,
 		},
-		TopologyBuilder: theirBuilder{config: c},
+		TopologyBuilder: theirBuilder{config: unwrap(c)},
 	}
 }
 
 // fromV2 gives the user's config the parts that the preset has replaced in its converted form.
-func fromV2(prepared amqpv2.Config, theirs amqp.Config, inner *preset.Preset) amqp.Config {
+func fromV2(prepared amqpv2.Config, theirs amqp.Config) amqp.Config {
+	theirs = unwrap(theirs)
 	config := theirs
+	config.Connection.AmqpURI = prepared.Connection.AmqpURI
+	config.Connection.TLSConfig, config.Connection.AmqpConfig = prepared.Connection.TLSConfig, prepared.Connection.AmqpConfig
 	config.Marshaler = prepared.Marshaler
 	config.Queue.GenerateName = amqp.QueueNameGenerator(prepared.Queue.GenerateName)
 	config.Queue.Arguments = prepared.Queue.Arguments
 	config.Consume.NoRequeueOnNack = prepared.Consume.NoRequeueOnNack
 	config.Consume.Qos = amqp.QosConfig(prepared.Consume.Qos)
-	config.TopologyBuilder = ourBuilder{inner: inner, theirs: theirs}
+	config.Consume.Arguments = prepared.Consume.Arguments
+	config.TopologyBuilder = ourBuilder{prepared: prepared.TopologyBuilder, theirs: theirs}
+	return config
+}
+
+// unwrap gives the user's builder back to a config that may have come from Preset.Config.
+func unwrap(config amqp.Config) amqp.Config {
+	if ours, ok := config.TopologyBuilder.(ourBuilder); ok {
+		config.TopologyBuilder = ours.theirs.TopologyBuilder
+	}
 	return config
 }
 
@@ -92,25 +102,20 @@ func (b theirBuilder) ExchangeDeclare(channel *amqp091.Channel, exchange string,
 }
 
 func (b theirBuilder) builder() amqp.TopologyBuilder {
-	// The config may have come from Preset.Config.
-	if ours, ok := b.config.TopologyBuilder.(ourBuilder); ok {
-		return theirBuilder{config: ours.theirs}.builder()
-	}
 	return cmp.Or[amqp.TopologyBuilder](b.config.TopologyBuilder, &amqp.DefaultTopologyBuilder{})
 }
 
 // ourBuilder is the preset's builder, for v3.
 type ourBuilder struct {
-	inner  *preset.Preset
-	theirs amqp.Config
+	prepared amqpv2.TopologyBuilder
+	theirs   amqp.Config
 }
 
 func (b ourBuilder) BuildTopology(channel *amqp091.Channel, params amqp.BuildTopologyParams, _ amqp.Config, logger watermill.LoggerAdapter) error {
-	config := b.inner.ConfigFor(theirBuilder{config: b.theirs}.ForTopic(params.Topic))
-	return config.TopologyBuilder.BuildTopology(channel, params.QueueName, params.ExchangeName, config, logger)
+	config := theirBuilder{config: b.theirs}.ForTopic(params.Topic)
+	return b.prepared.BuildTopology(channel, params.QueueName, params.ExchangeName, config, logger)
 }
 
 func (b ourBuilder) ExchangeDeclare(channel *amqp091.Channel, exchange string, _ amqp.Config) error {
-	config := b.inner.ConfigFor(toV2(b.theirs))
-	return config.TopologyBuilder.ExchangeDeclare(channel, exchange, config)
+	return b.prepared.ExchangeDeclare(channel, exchange, toV2(b.theirs))
 }

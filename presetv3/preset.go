@@ -39,11 +39,11 @@ func Definitions(config amqp.Config, settings preset.Settings, topics []string, 
 }
 
 // Config is [preset.Preset.Config].
-func (p *Preset) Config() amqp.Config { return fromV2(p.inner.Config(), p.config, p.inner) }
+func (p *Preset) Config() amqp.Config { return fromV2(p.inner.Config(), p.config) }
 
 // ConfigFor is [preset.Preset.ConfigFor].
 func (p *Preset) ConfigFor(config amqp.Config) amqp.Config {
-	return fromV2(p.inner.ConfigFor(toV2(config)), config, p.inner)
+	return fromV2(p.inner.ConfigFor(toV2(config)), config)
 }
 
 // Middleware is [preset.Preset.Middleware].
@@ -56,6 +56,18 @@ func (p *Preset) NewSubscriber() (*preset.Subscriber, error) { return p.inner.Ne
 func (p *Preset) NewSubscriberFor(config amqp.Config) (*preset.Subscriber, error) {
 	return p.inner.NewSubscriberFor(toV2(config))
 }
+
+// Health is [preset.Preset.Health].
+func (p *Preset) Health() error { return p.inner.Health() }
+
+// Pause is [preset.Preset.Pause].
+func (p *Preset) Pause(handler string) { p.inner.Pause(handler) }
+
+// Resume is [preset.Preset.Resume].
+func (p *Preset) Resume(handler string) { p.inner.Resume(handler) }
+
+// ParkProbe is [preset.Preset.ParkProbe].
+func (p *Preset) ParkProbe(handler string) bool { return p.inner.ParkProbe(handler) }
 
 // Close is [preset.Preset.Close].
 func (p *Preset) Close() error { return p.inner.Close() }

@@ -87,4 +87,8 @@ const (
 	Retried Outcome = "retried"
 	// Interrupted is for observers only: a shutdown sent the message back to its queue, at no cost in attempts.
 	Interrupted Outcome = "interrupted"
+	// Paused is for observers only, and is about a handler: it takes no messages, for an outage or by hand.
+	Paused Outcome = "paused"
+	// Resumed is for observers only: the handler's pause is over.
+	Resumed Outcome = "resumed"
 )

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// linger is the longest that an ack waits for others to join it, and maxRun how many are worth waiting for.
-	linger = 500 * time.Microsecond
-	maxRun = 32
+	// maxAckDelay is the longest that an ack waits for others to join it, and maxRun how many are worth waiting for.
+	maxAckDelay = 500 * time.Microsecond
+	maxRun      = 32
 )
 
 // acks puts one channel's verdicts on the wire, and sends runs of acks as one frame.
@@ -55,7 +55,7 @@ func (a *acks) ack(tag uint64) {
 	case a.run < 2:
 		a.flush()
 	case due == 1:
-		a.timer.Reset(linger)
+		a.timer.Reset(maxAckDelay)
 	case due == a.run:
 		// The next handler need not wait for the write.
 		go a.flush()

@@ -102,7 +102,7 @@ func TestCoalescingCoversOnlyAckedMessagesAndHoldsNoneBack(t *testing.T) {
 						wire.decide(a, tag, ack)
 					}
 				default:
-					time.Sleep(linger) // the bubble's clock
+					time.Sleep(maxAckDelay) // the bubble's clock
 					synctest.Wait()
 					require.Len(t, open, wire.holds(), "seed %d: an ack has waited longer than it may", seed)
 				}

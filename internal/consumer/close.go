@@ -1,30 +1,41 @@
 package consumer
 
 import (
+	"context"
 	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/flow"
 )
 
-// emptyAfter is how long the broker has to send nothing for the queue to count as empty.
-const emptyAfter = 100 * time.Millisecond
+const (
+	// emptyAfter is how long the broker has to send nothing for the queue to count as empty.
+	emptyAfter = 100 * time.Millisecond
+	// returnPatience is how long a queue gets to notice that a consumer has gone.
+	returnPatience = 500 * time.Millisecond
+)
 
 // close sends the last acks, and gives everything else back to the queue.
 //
 // Closing the channel returns its messages in order. Cancelling the consumer
 // first, or nacking, may not on a quorum queue, so each needs a reason.
 func (n *session) close() {
-	n.fail(errStopping)
+	n.fail(errStopping, false)
 	_ = n.link.Bounded(func() error {
 		n.acks.flush()
-		worn := slices.DeleteFunc(n.leftovers(), func(d amqp.Delivery) bool { return !n.NearLimit(d) })
+		leftovers := n.leftovers()
+		if n.Queue.RetriesInPlace() {
+			return n.channel.Close()
+		}
+		nearLimit := slices.DeleteFunc(leftovers, func(d amqp.Delivery) bool { return !n.Queue.NearLimit(d.Headers) })
 		// From this version on, a nack does not count toward the delivery limit.
 		nackIsFree := n.link.AtLeast(4, 3)
 		// A channel forgets a burst of acks that a quorum queue has not taken yet. A cancel waits for them.
 		mayBurst := n.Concurrency > 1
-		if (len(worn) > 0 || nackIsFree || mayBurst) && n.channel.Cancel(n.tag, false) == nil {
-			n.renew(worn)
+		if (len(nearLimit) > 0 || nackIsFree || mayBurst) && n.channel.Cancel(n.tag, false) == nil {
+			n.renew(nearLimit)
 			if nackIsFree {
 				_ = n.channel.Nack(0, true, true)
 			}
@@ -33,13 +44,38 @@ func (n *session) close() {
 	})
 }
 
+// closeForSuccessor is close, but also waits until the queue has its messages back, so that the next session gets them first.
+// A quorum queue learns of a closed channel only afterwards.
+func (n *session) closeForSuccessor(ctx context.Context) {
+	before, err := n.consumers(ctx)
+	n.close()
+	for deadline := time.Now().Add(returnPatience); err == nil && time.Now().Before(deadline); {
+		var now int
+		if now, err = n.consumers(ctx); now < before || !flow.Sleep(returnPatience/50, ctx.Done()) {
+			return
+		}
+	}
+}
+
+func (n *session) consumers(ctx context.Context) (int, error) {
+	count := make(chan int, 1)
+	if err := n.connection.Do(ctx, func(channel *amqp.Channel) error {
+		queue, err := channel.QueueDeclarePassive(n.Queue.Queue, false, false, false, false, nil)
+		count <- queue.Consumers
+		return err
+	}); err != nil {
+		return 0, err
+	}
+	return <-count, nil
+}
+
 // leftovers returns the deliveries that were prefetched or interrupted.
 // Once they fill the prefetch again, the queue has taken every ack.
 func (n *session) leftovers() []amqp.Delivery {
 	n.mu.Lock()
 	leftovers := slices.Clone(n.unhandled)
 	n.mu.Unlock()
-	for n.acks.unsettled() < n.Prefetch {
+	for n.acks.unsettled() < n.prefetch {
 		select {
 		case delivery, ok := <-n.deliveries:
 			if !ok {
@@ -55,12 +91,12 @@ func (n *session) leftovers() []amqp.Delivery {
 }
 
 // renew replaces with fresh copies the messages that restarts have brought near a quorum queue's delivery limit.
-func (n *session) renew(worn []amqp.Delivery) {
+func (n *session) renew(nearLimit []amqp.Delivery) {
 	defer n.acks.flush()
-	for _, delivery := range worn {
-		if n.ToTail(delivery) != nil {
+	for _, raw := range nearLimit {
+		if n.undispatched(raw).Renew(context.Background()) != nil {
 			return
 		}
-		n.acks.ack(delivery.DeliveryTag)
+		n.acks.ack(raw.DeliveryTag)
 	}
 }

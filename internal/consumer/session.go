@@ -5,13 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/header"
 )
+
+// defaultConsumerTimeout is RabbitMQ's.
+const defaultConsumerTimeout = 30 * time.Minute
 
 var errCancelled = errors.New("the broker cancelled the consumer")
 
@@ -22,80 +30,161 @@ type session struct {
 	link       *broker.Link
 	channel    *amqp.Channel
 	tag        string
+	prefetch   int
+	openedAt   time.Time
 	deliveries <-chan amqp.Delivery
 	acks       *acks
 	suspects   *suspects
+	workers    sync.WaitGroup
 
 	// intake ends when a drain begins, and alive, the parent of handlers' contexts, when it is over.
-	// Both end when the channel dies.
+	// Both end when the channel dies, at which lost is closed.
 	intake, alive context.Context
 	stopIntake    context.CancelCauseFunc
 	kill          context.CancelFunc
+	lost          chan struct{}
+	failOnce      sync.Once
 
 	// turn is held by the worker that is taking a delivery.
-	turn sync.Mutex
+	turn                    sync.Mutex
+	receivedAny, settledAny atomic.Bool
+	setAside                atomic.Int64
 
-	mu        sync.Mutex
+	mu sync.Mutex
+	// active are the deliveries that the router has, and unhandled those that go back when the channel is closed.
+	active    map[*delivery]struct{}
 	unhandled []amqp.Delivery
 }
 
-func (s *Subscription) openSession(ctx context.Context) (*session, error) {
-	link, err := s.Connection.Link(ctx)
+func (s *Subscription) openSession(ctx context.Context, prefetch int) (*session, error) {
+	link, err := s.connection.Link(ctx)
 	if err != nil {
 		return nil, err
 	}
-	n := &session{Subscription: s, link: link, tag: cmp.Or(s.Tag, "spillway-"+watermill.NewShortUUID())}
-	if err := link.Bounded(func() (err error) {
-		n.channel, err = link.Channel()
+	n := &session{
+		Subscription: s, link: link, prefetch: prefetch,
+		tag:    cmp.Or(s.Consume.Consumer, "spillway-"+watermill.NewShortUUID()),
+		lost:   make(chan struct{}),
+		active: map[*delivery]struct{}{},
+	}
+	// What ctx interrupts goes on in the background, and may yet open a channel.
+	opened := make(chan *amqp.Channel, 1)
+	if err := link.BoundedBy(ctx, func() error {
+		channel, err := link.Channel()
+		if err == nil && ctx.Err() != nil {
+			return errors.Join(ctx.Err(), channel.Close())
+		}
+		opened <- channel
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	closed := n.channel.NotifyClose(make(chan *amqp.Error, 1))
-	cancelled := n.channel.NotifyCancel(make(chan string, 1))
-	if err = n.Declare(n.channel); err == nil {
-		err = link.Bounded(n.start)
+	n.channel = <-opened
+	awaitEnd := notifyEnd(n.channel)
+	if err = s.Prepare(ctx, n.onChannel); err == nil {
+		err = link.BoundedBy(ctx, n.start)
 	}
 	if err != nil {
-		_ = link.Bounded(n.channel.Close)
+		go link.Bounded(n.channel.Close) //nolint:errcheck // It is dead or of no use.
 		return nil, err
 	}
 
-	n.acks = newAcks(n.channel, s.Prefetch)
+	n.openedAt, n.acks = time.Now(), newAcks(n.channel, prefetch)
 	n.intake, n.stopIntake = context.WithCancelCause(ctx)
 	n.alive, n.kill = context.WithCancel(context.WithoutCancel(ctx))
-	go n.watch(closed, cancelled)
-	if n.suspects != nil {
-		n.running.Go(n.suspects.run)
-	}
+	go func() { n.lose(awaitEnd()) }()
 	return n, nil
 }
 
+func (n *session) onChannel(ctx context.Context, work func(*amqp.Channel) error) error {
+	return n.link.BoundedBy(ctx, func() error { return work(n.channel) })
+}
+
 func (n *session) start() (err error) {
-	if err := n.channel.Qos(n.Prefetch, n.PrefetchSize, n.GlobalPrefetch); err != nil {
+	consume := n.Consume
+	if err := n.channel.Qos(n.prefetch, consume.Qos.PrefetchSize, consume.Qos.Global); err != nil {
 		return fmt.Errorf("cannot set the prefetch: %w", err)
 	}
-	n.deliveries, err = n.channel.Consume(n.Queue, n.tag, false, n.Exclusive, n.NoLocal, false, n.Arguments)
+	arguments := n.offsets.resume(consume.Arguments)
+	n.deliveries, err = n.channel.Consume(n.Queue.Queue, n.tag, false, consume.Exclusive, consume.NoLocal, false, arguments)
 	if err != nil {
-		return fmt.Errorf("cannot consume from queue %q: %w", n.Queue, err)
+		return fmt.Errorf("cannot consume from queue %q: %w", n.Queue.Queue, err)
 	}
-	if n.CrashLimit != nil {
-		n.suspects, err = openSuspects(n)
-	}
-	return err
+	return nil
 }
 
-func (n *session) watch(closed <-chan *amqp.Error, cancelled <-chan string) {
-	if _, ok := <-cancelled; ok {
-		n.fail(errCancelled)
-	} else if reason := <-closed; reason != nil {
-		n.fail(reason)
-	} else {
-		n.fail(amqp.ErrClosed)
+// notifyEnd returns a function that waits until the channel is closed or its consumer cancelled, and returns why.
+func notifyEnd(channel *amqp.Channel) (await func() error) {
+	closed := channel.NotifyClose(make(chan *amqp.Error, 1))
+	cancelled := channel.NotifyCancel(make(chan string, 1))
+	return func() error {
+		if _, ok := <-cancelled; ok {
+			return errCancelled
+		}
+		if reason := <-closed; reason != nil {
+			return reason
+		}
+		return amqp.ErrClosed
 	}
 }
 
-func (n *session) fail(cause error) {
-	n.stopIntake(cause)
-	n.kill()
+// lose ends a session whose messages the broker has taken back.
+func (n *session) lose(cause error) {
+	timeout, timedOut := broker.ConsumerTimeout(cause)
+	if errors.Is(cause, errCancelled) && n.link.AtLeast(4, 3) {
+		// From this version on a timeout only cancels the consumer, and does not say so.
+		configured := time.Duration(header.Count(n.Queue.Arguments["x-consumer-timeout"])) * time.Millisecond
+		timeout, timedOut = cmp.Or(configured, defaultConsumerTimeout), true
+	}
+	var overdue []*delivery
+	if timedOut {
+		n.mu.Lock()
+		overdue = slices.Collect(maps.Keys(n.active))
+		n.mu.Unlock()
+		overdue = slices.DeleteFunc(overdue, func(d *delivery) bool { return !d.ChargeTimeout(timeout) })
+	}
+	n.fail(cause, n.FinishOnDisconnect && len(overdue) == 0)
+	// Their handlers may never return, and must not keep others from running.
+	for _, d := range overdue {
+		d.end()
+	}
+}
+
+// fail ends the intake and, at once or after the drain timeout, the handlers' contexts.
+func (n *session) fail(cause error, letFinish bool) {
+	n.failOnce.Do(func() {
+		n.stopIntake(cause)
+		close(n.lost)
+		if !letFinish {
+			n.kill()
+			return
+		}
+		go func() {
+			defer n.kill()
+			select {
+			case <-time.After(n.DrainTimeout):
+			case <-n.abandoned:
+			}
+		}()
+	})
+}
+
+// spawn starts a goroutine that a drain waits for.
+func (n *session) spawn(work func()) {
+	n.workers.Add(1)
+	n.running.Go(func() {
+		defer n.workers.Done()
+		work()
+	})
+}
+
+// awaitWorkers waits until the session can be closed at no cost to a handler. It reports false if ctx ends first.
+func (n *session) awaitWorkers(ctx context.Context) bool {
+	select {
+	case <-whenDone(&n.workers):
+	case <-n.lost:
+	case <-ctx.Done():
+		return false
+	}
+	return true
 }

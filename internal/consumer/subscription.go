@@ -1,4 +1,5 @@
-// Package consumer consumes one queue for a Watermill router: concurrently, across reconnects, and with a drain at the end.
+// Package consumer is the intake of Spillway's subscriber. It consumes one queue
+// for a Watermill router: concurrently, in order by key, across reconnects, and with a drain at the end.
 package consumer
 
 import (
@@ -9,60 +10,32 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
-	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/spillway/spillway/internal/backoff"
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/health"
 )
 
 var errStopping = errors.New("shutting down")
-
-// Config describes a Subscription.
-type Config struct {
-	Connection *broker.Connection
-	Reconnect  backoff.Exponential
-	Logger     watermill.LoggerAdapter
-	Group      *Group
-
-	// These are the arguments of basic.consume and basic.qos.
-	Queue, Tag             string
-	Exclusive, NoLocal     bool
-	Arguments              amqp.Table
-	Prefetch, PrefetchSize int
-	GlobalPrefetch         bool
-
-	Concurrency  int
-	DrainTimeout time.Duration
-	// CutShort ends a drain at once.
-	CutShort <-chan struct{}
-
-	// Declare is called before consuming starts, and each time that it starts again.
-	Declare func(*amqp.Channel) error
-	// Decode returns the message for a delivery, with a context derived from ctx. An error requeues it.
-	Decode func(ctx context.Context, d *Delivery) (*message.Message, error)
-
-	// ToTail publishes a confirmed copy of a delivery to the tail of the queue.
-	ToTail func(amqp.Delivery) error
-	// NearLimit reports whether a delivery has been returned so often that the broker may soon drop it.
-	NearLimit func(amqp.Delivery) bool
-
-	// CrashLimit is nil if that is off.
-	CrashLimit *CrashLimit
-}
 
 // Subscription delivers a queue's messages until its context ends.
 type Subscription struct {
 	Config
 
 	out chan *message.Message
-	// slots outlive a session, as handlers do.
+	// These outlive a session, as handlers do.
 	slots   chan struct{}
+	keys    keys
+	offsets offsets
 	running sync.WaitGroup
 	// abandoned is closed when the drain stops waiting for handlers.
 	abandoned chan struct{}
-	trouble   atomic.Pointer[error]
+
+	sizing
+	reconnecting
+	// trouble is why there is no session, and unreadable why the next will not last.
+	trouble    atomic.Pointer[error]
+	unreadable health.Notice
 	// resumedAt is when consuming last resumed after a loss.
 	resumedAt atomic.Pointer[time.Time]
 }
@@ -70,13 +43,17 @@ type Subscription struct {
 // Open starts consuming. The caller must then call run, which returns when ctx has ended and the drain is over.
 func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ error) {
 	s := &Subscription{
-		Config:    config,
-		out:       make(chan *message.Message),
-		slots:     make(chan struct{}, config.Concurrency),
-		abandoned: make(chan struct{}),
+		Config:       config,
+		out:          make(chan *message.Message),
+		slots:        make(chan struct{}, config.Concurrency),
+		abandoned:    make(chan struct{}),
+		sizing:       sizing{sizeChanged: make(chan struct{}, 1)},
+		reconnecting: reconnecting{connection: config.Connection},
 	}
-	first, err := s.openSession(ctx)
-	if err != nil {
+	first, err := s.openSession(ctx, config.Consume.Qos.PrefetchCount)
+	if broker.IsInExclusiveUse(err) {
+		s.standBy()
+	} else if err != nil {
 		return nil, nil, err
 	}
 	leave := config.Group.join(ctx)
@@ -90,25 +67,37 @@ func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ er
 // Messages is closed only when the drain is over, because the router then closes the handler's publisher.
 func (s *Subscription) Messages() <-chan *message.Message { return s.out }
 
-// Health returns nil while messages can arrive.
+// Health returns nil while messages can arrive, and while the subscription is paused or stands by.
 func (s *Subscription) Health() error {
-	if trouble := s.trouble.Load(); trouble != nil {
-		return fmt.Errorf("not consuming from queue %q: %w", s.Queue, *trouble)
+	cause := s.unreadable.Err()
+	if trouble := s.trouble.Load(); cause == nil && trouble != nil {
+		cause = *trouble
+	}
+	if cause != nil {
+		return fmt.Errorf("not consuming from queue %q: %w", s.Queue.Queue, cause)
 	}
 	return nil
 }
 
+// run opens one session after another.
 func (s *Subscription) run(ctx context.Context, current *session) {
-	for current != nil {
-		cause := current.consume()
-		if ctx.Err() != nil {
-			break
+	for ctx.Err() == nil {
+		if current == nil {
+			current = s.reopen(ctx)
+			continue
 		}
-		s.trouble.Store(&cause)
-		s.Logger.Error("Consuming has stopped, and will resume", cause, nil)
-		current.close()
-		current = s.reopen(ctx)
+		switch cause := current.consume(); {
+		case ctx.Err() != nil:
+		case !errors.Is(cause, errResize):
+			s.noteLoss(current, cause)
+			current.close()
+			current = nil
+		case current.awaitWorkers(ctx):
+			current.closeForSuccessor(ctx)
+			current, s.failures = nil, 0
+		}
 	}
+
 	s.trouble.Store(&errStopping)
 	s.drain()
 	if current != nil {
@@ -117,45 +106,27 @@ func (s *Subscription) run(ctx context.Context, current *session) {
 		current.close()
 	}
 	s.running.Wait()
-}
-
-// reopen returns nil if ctx ends first.
-func (s *Subscription) reopen(ctx context.Context) *session {
-	var logged string
-	for failures := 1; ; failures++ {
-		select {
-		case <-time.After(s.Reconnect.After(failures)):
-		case <-ctx.Done():
-			return nil
-		}
-		next, err := s.openSession(ctx)
-		if err == nil {
-			now := time.Now()
-			s.resumedAt.Store(&now)
-			s.trouble.Store(nil)
-			s.Logger.Info("Consuming has resumed", nil)
-			return next
-		}
-		s.trouble.Store(&err)
-		if ctx.Err() == nil && err.Error() != logged {
-			logged = err.Error()
-			s.Logger.Error("Cannot resume consuming yet", err, nil)
-		}
+	if s.connection != s.Connection {
+		s.connection.Close()
 	}
 }
 
 func (s *Subscription) drain() {
-	finished := make(chan struct{})
-	go func() {
-		defer close(finished)
-		s.running.Wait()
-	}()
 	select {
-	case <-finished:
+	case <-whenDone(&s.running):
 	case <-s.CutShort:
 	case <-time.After(s.DrainTimeout):
 		s.Logger.Error("Handlers are still running, and their messages go back to the queue",
 			fmt.Errorf("the drain timeout of %s has passed", s.DrainTimeout), nil)
 	}
 	close(s.abandoned)
+}
+
+func whenDone(group *sync.WaitGroup) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		group.Wait()
+	}()
+	return done
 }

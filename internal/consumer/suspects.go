@@ -7,19 +7,21 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/recoverer"
 )
 
 const (
-	// lull is how long the side queue waits for more arrivals. A crash before
+	// settleDelay is how long the side queue waits for more arrivals. A crash before
 	// they have all moved would be charged to the rest by a quorum work queue.
-	lull = 250 * time.Millisecond
-	// patrol is how often it looks for what another process left behind, and patience how long it
-	// holds up new handlers for the running ones to end, if it has to look without knowing the depth.
-	patrol   = 5 * time.Second
-	patience = 100 * time.Millisecond
-	// amnesty outlasts the time that a broker takes to notice a dead connection.
-	amnesty = 2 * time.Minute
+	settleDelay = 250 * time.Millisecond
+	// pollInterval is how often it looks for what another process left behind, and gateTimeout how long
+	// it holds up new handlers for the running ones to end, if it has to look without knowing the depth.
+	pollInterval = 5 * time.Second
+	gateTimeout  = 100 * time.Millisecond
+	// reconnectGrace outlasts the time that a broker takes to notice a dead connection.
+	reconnectGrace = 2 * time.Minute
 )
 
 // CrashLimit finds the message that keeps killing the process.
@@ -28,31 +30,32 @@ const (
 // which messages are fetched one at a time while no other handler runs. A redelivery from there is a crash of its own.
 type CrashLimit struct {
 	Limit int
-	Queue string
 	Gate  *Gate
 	// MayCount is true if the user has the configure permission, which some brokers want for telling a queue's depth.
 	MayCount bool
-	// Detain publishes a confirmed copy of a delivery to Queue, with its count of crashes.
-	Detain func(d amqp.Delivery, crashes int) error
 }
 
 // suspects works off the side queue for one session.
 type suspects struct {
 	session *session
+	queue   string
 	channel *amqp.Channel
 	arrived chan struct{}
 }
 
-func openSuspects(n *session) (*suspects, error) {
-	channel, err := n.link.Channel()
-	return &suspects{session: n, channel: channel, arrived: make(chan struct{}, 1)}, err
+func newSuspects(n *session) *suspects {
+	return &suspects{session: n, queue: n.Queue.Suspects().Queue, arrived: make(chan struct{}, 1)}
 }
 
-// detain moves a delivery to the side queue. If it cannot, the message had better run than block the queue.
-func (s *suspects) detain(delivery amqp.Delivery) bool {
+// detain moves a delivery to the side queue if it is a suspect. If it cannot, the message had better run than block the queue.
+func (s *suspects) detain(raw amqp.Delivery) bool {
+	crashes, handedBack := raw.Headers[header.Crashes]
+	if !raw.Redelivered && !handedBack {
+		return false
+	}
 	s.announce()
 	defer s.announce()
-	if err := s.session.CrashLimit.Detain(delivery, 0); err != nil {
+	if err := s.session.undispatched(raw).Detain(context.Background(), header.Count(crashes)); err != nil {
 		s.session.Logger.Error("A redelivered message runs without the crash limit", err, nil)
 		return false
 	}
@@ -68,34 +71,54 @@ func (s *suspects) announce() {
 
 func (s *suspects) run() {
 	n := s.session
-	defer s.channel.Close()
-	timer := time.NewTimer(lull)
+	err := n.link.Bounded(func() (err error) {
+		s.channel, err = n.link.Channel()
+		return err
+	})
+	if err == nil {
+		defer n.link.Bounded(s.channel.Close) //nolint:errcheck // It may be dead.
+		go s.watch(s.channel.NotifyClose(make(chan *amqp.Error, 1)))
+		err = s.poll()
+	}
+	if err != nil {
+		n.lose(fmt.Errorf("side queue %q: %w", s.queue, err))
+	}
+}
+
+// watch notices a consumer timeout while a suspect runs.
+func (s *suspects) watch(closed <-chan *amqp.Error) {
+	if reason := <-closed; reason != nil {
+		s.session.lose(fmt.Errorf("side queue %q: %w", s.queue, reason))
+	}
+}
+
+func (s *suspects) poll() error {
+	timer := time.NewTimer(settleDelay)
 	defer timer.Stop()
 	for expected := true; ; {
 		select {
-		case <-n.intake.Done():
-			return
+		case <-s.session.intake.Done():
+			return nil
 		case <-s.arrived:
 			expected = true
-			timer.Reset(lull)
+			timer.Reset(settleDelay)
 		case <-timer.C:
-			found, err := s.tryNext(expected)
+			more, err := s.tryNext(expected)
 			if err != nil {
-				n.fail(fmt.Errorf("side queue %q: %w", n.CrashLimit.Queue, err))
-				return
+				return err
 			}
-			if expected = found; found {
+			if expected = more; more {
 				timer.Reset(0)
 			} else {
-				timer.Reset(patrol)
+				timer.Reset(pollInterval)
 			}
 		}
 	}
 }
 
-// tryNext runs the next suspect, if there is one. It holds the gate from before the fetch until
-// the broker has the ack, so that no other handler can crash while the message is unsettled.
-func (s *suspects) tryNext(expected bool) (found bool, err error) {
+// tryNext runs the next suspect, if there is one. It holds the gate from before the fetch until the broker has
+// the ack, but for the suspect's own waits, so that no other handler can crash while the message is unsettled.
+func (s *suspects) tryNext(expected bool) (more bool, err error) {
 	n := s.session
 	wait := n.intake
 	if n.CrashLimit.MayCount {
@@ -104,27 +127,29 @@ func (s *suspects) tryNext(expected bool) (found bool, err error) {
 		}
 	} else if !expected {
 		var cancel context.CancelFunc
-		wait, cancel = context.WithTimeout(wait, patience)
+		wait, cancel = context.WithTimeout(wait, gateTimeout)
 		defer cancel()
 	}
 	if gaveUp := n.CrashLimit.Gate.enter(wait, alone); gaveUp != nil {
 		return false, nil
 	}
-	defer n.CrashLimit.Gate.leave(alone)
+	d := n.newDelivery(amqp.Delivery{})
+	d.suspect, d.placed, d.Alone = true, true, true
+	defer d.finish()
 
-	var delivery amqp.Delivery
+	var found bool
 	err = n.link.Bounded(func() (err error) {
-		delivery, found, err = s.channel.Get(n.CrashLimit.Queue, false)
+		d.Raw, found, err = s.channel.Get(s.queue, false)
 		return err
 	})
 	if err != nil || !found {
 		return false, err
 	}
-	if err := s.try(delivery); err != nil {
-		return true, err
+	if more, err = s.try(d); err != nil {
+		return false, err
 	}
-	return true, n.link.Bounded(func() error {
-		if err := delivery.Ack(false); err != nil {
+	return more, n.link.Bounded(func() error {
+		if err := s.channel.Ack(d.Raw.DeliveryTag, false); err != nil {
 			return err
 		}
 		// An ack has no reply, but this does, and it comes after.
@@ -135,37 +160,42 @@ func (s *suspects) tryNext(expected bool) (found bool, err error) {
 func (s *suspects) depth() (int, error) {
 	var queue amqp.Queue
 	err := s.session.link.Bounded(func() (err error) {
-		queue, err = s.channel.QueueDeclarePassive(s.session.CrashLimit.Queue, true, false, false, false, nil)
+		queue, err = s.channel.QueueDeclarePassive(s.queue, true, false, false, false, nil)
 		return err
 	})
 	return queue.Messages, err
 }
 
-// try returns nil when the delivery has been handled or copied, and may be acked.
-func (s *suspects) try(delivery amqp.Delivery) error {
-	n := s.session
-	crashes := header.Count(delivery.Headers[header.Crashes])
+// try returns a nil error when the delivery has been handled or copied, and may be acked.
+func (s *suspects) try(d *delivery) (more bool, _ error) {
+	n, ctx := s.session, context.Background()
+	crashes := header.Count(d.Raw.Headers[header.Crashes])
 	// What a lost connection returned to the queue looks the same as what a crash did.
 	resumedAt := n.resumedAt.Load()
-	if delivery.Redelivered && (resumedAt == nil || time.Since(*resumedAt) > amnesty) {
-		return n.CrashLimit.Detain(delivery, crashes+1)
+	if d.Raw.Redelivered && (resumedAt == nil || time.Since(*resumedAt) > reconnectGrace) {
+		return true, d.Detain(ctx, crashes+1)
+	}
+	// Only a delivery shows that this is not the standby of a single active consumer. Whoever gets this one is active.
+	if !n.receivedAny.Load() {
+		if d.HandBack(ctx, crashes) == nil {
+			return false, nil
+		}
+		return false, d.Detain(ctx, crashes)
 	}
 
-	d := &Delivery{Delivery: delivery, Suspect: true}
-	d.Redelivered = true
+	d.Raw.Redelivered = true
 	if crashes >= n.CrashLimit.Limit {
-		d.Crashes = crashes
+		d.Fault = flow.Fault{Kind: recoverer.Crash, Err: fmt.Errorf(
+			"crash limit reached: the process died %d time(s) while this message ran alone", crashes)}
 	}
-	n.dispatch(d)
-	v := d.await(n.abandoned)
-	d.finish(n.abandoned)
-	switch {
+	d.Decode(n.Marshaler)
+	switch v := n.deliver(d); {
 	case v == ack:
-		return nil
+		return true, nil
 	case s.channel.IsClosed():
-		return amqp.ErrClosed
-	case v == requeue && d.Crashes == 0:
-		return n.ToTail(delivery)
+		return false, amqp.ErrClosed
+	case v == requeue && crashes < n.CrashLimit.Limit && d.Renew(ctx) == nil:
+		return true, nil
 	}
-	return n.CrashLimit.Detain(delivery, crashes)
+	return true, d.Detain(ctx, crashes)
 }

@@ -32,6 +32,10 @@ const (
 	FirstFailedAt = prefix + "first-failed-at"
 	LastFailedAt  = prefix + "last-failed-at"
 	Crashes       = prefix + "crashes"
+	// RoundAttempts counts the attempts of a round that a requested wait has interrupted.
+	RoundAttempts = prefix + "round-attempts"
+	// ProbedAt is when the message last failed as the probe of an outage.
+	ProbedAt = prefix + "probed-at"
 	// MovedFrom names the parking queue whose own consumer failed on the message.
 	MovedFrom = prefix + "moved-from"
 	// Dropped lists the headers that had to go for the copy to fit in a frame.
@@ -49,6 +53,8 @@ const (
 	Death           = "x-death"
 	FirstDeathQueue = "x-first-death-queue"
 	DeliveryCount   = "x-delivery-count"
+	// StreamOffset is also the consumer's argument that says where to start.
+	StreamOffset = "x-stream-offset"
 )
 
 // FormatVersion is the version of this set of headers. It is text because Watermill's default
@@ -66,6 +72,6 @@ func IsBookkeeping(name string) bool {
 
 // IsBrokers reports whether the named header is the broker's record of one stay in one queue.
 func IsBrokers(name string) bool {
-	return name == Death || name == DeliveryCount || name == "x-acquired-count" ||
+	return name == Death || name == DeliveryCount || name == StreamOffset || name == "x-acquired-count" ||
 		strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 }

@@ -3,159 +3,178 @@ package topology
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
-	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/spillway/spillway/internal/backoff"
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/health"
 )
 
-// maxName is the longest name that AMQP can encode, in bytes.
-const maxName = 255
-
-// Declarer declares endpoints, and uses as it is whatever already exists in another form.
-// A refusal closes the channel, so each step has its own. It is safe for concurrent use.
+// Declarer makes plans real, and keeps them so. It is safe for concurrent use.
 type Declarer struct {
 	connection *broker.Connection
 	logger     watermill.LoggerAdapter
+	// mayDeclare is false for a user without the configure permission. The Declarer then only checks.
+	mayDeclare bool
 
-	mu       sync.Mutex
-	declared map[broker.Target]*declaration
+	// turn is held while endpoints are repaired, or declared at their first use, and guards lastRepair.
+	turn       chan struct{}
+	lastRepair time.Time
+
+	mu        sync.RWMutex
+	endpoints map[endpointID]knownEndpoint
+	queues    map[string]knownQueue
+
+	logged    sync.Map // of the lines that appear only once
+	repairErr atomic.Pointer[error]
+	vanished  health.Notice
 }
 
-type declaration struct {
+type endpointID struct {
+	broker.Target
+	queue string
+}
+
+func (e Endpoint) id() endpointID { return endpointID{e.Target, e.Queue} }
+
+type knownEndpoint struct {
 	Endpoint
-	startedAt time.Time
-	err       error
-	adopted   bool
+	since time.Time
+	// err is why it could not be declared at its first use. Such an endpoint is not repaired.
+	err error
+}
+
+// knownQueue is a work queue.
+type knownQueue struct {
+	since      time.Time
+	unconsumed bool
 }
 
 // NewDeclarer returns a Declarer on a connection that never publishes, so that a memory alarm does not stall it.
-func NewDeclarer(connection *broker.Connection, logger watermill.LoggerAdapter) *Declarer {
-	return &Declarer{connection: connection, logger: logger, declared: map[broker.Target]*declaration{}}
+func NewDeclarer(connection *broker.Connection, mayDeclare bool, logger watermill.LoggerAdapter) *Declarer {
+	return &Declarer{
+		connection: connection, logger: logger, mayDeclare: mayDeclare,
+		turn:      make(chan struct{}, 1),
+		endpoints: map[endpointID]knownEndpoint{},
+		queues:    map[string]knownQueue{},
+	}
 }
 
-// Declare declares e, unless that has been done since the given time.
-// So when a thousand publishes find a queue missing, it is declared once.
-func (d *Declarer) Declare(ctx context.Context, e Endpoint, since time.Time) error {
+// Prepare makes ready a work queue and everything that its messages can go to.
+func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
+	if plan.Queue == "" {
+		return errEmptyName
+	}
+	if err := d.provide(ctx, q, plan.parking()...); err != nil {
+		return err
+	}
+	if err := d.prepareWorkQueue(ctx, plan, q); err != nil {
+		return err
+	}
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	last := d.declared[e.Target]
-	if last != nil && last.Queue == e.Queue && last.startedAt.After(since) {
-		return last.err
-	}
-
-	next := &declaration{Endpoint: e, startedAt: time.Now()}
-	next.adopted, next.err = d.declare(ctx, e)
-	if next.adopted && (last == nil || !last.adopted) {
-		d.logger.Info("Queue exists with other arguments, and is used as it is", watermill.LogFields{"queue": e.Queue})
-	}
-	d.declared[e.Target] = next
-	return next.err
-}
-
-func (d *Declarer) declare(ctx context.Context, e Endpoint) (adopted bool, err error) {
-	for _, name := range []string{e.Queue, e.Exchange, e.RoutingKey} {
-		if len(name) > maxName {
-			return false, fmt.Errorf("the name %q is longer than %d bytes", name, maxName)
-		}
-	}
-	if e.Arguments != nil {
-		err := d.connection.Do(ctx, func(channel *amqp.Channel) error {
-			_, err := channel.QueueDeclare(e.Queue, true, false, false, false, e.Arguments)
-			return err
-		})
-		if adopted = existsInAnotherForm(err); err != nil && !adopted {
-			return false, cannotDeclare(fmt.Sprintf("queue %q", e.Queue), err)
-		}
-	}
-	if e.Exchange == "" {
-		return adopted, nil
-	}
-	err = d.connection.Do(ctx, func(channel *amqp.Channel) error {
-		return channel.ExchangeDeclare(e.Exchange, amqp.ExchangeDirect, true, false, false, false, nil)
-	})
-	if err != nil && !existsInAnotherForm(err) {
-		return adopted, cannotDeclare(fmt.Sprintf("exchange %q", e.Exchange), err)
-	}
-	err = d.connection.Do(ctx, func(channel *amqp.Channel) error {
-		return channel.QueueBind(e.Queue, e.RoutingKey, e.Exchange, false, nil)
-	})
-	return adopted, cannotDeclare(fmt.Sprintf("the binding of queue %q to %s", e.Queue, e.Target), err)
-}
-
-// Watch declares everything again whenever the connection has been lost, until ctx ends.
-func (d *Declarer) Watch(ctx context.Context, reconnect backoff.Exponential) {
-	for failures := 0; ; {
-		link, err := d.connection.Link(ctx)
-		if err == nil {
-			lost := link.NotifyClose(make(chan *amqp.Error, 1))
-			if failures > 0 {
-				d.redeclare(ctx)
-			}
-			failures = 0
-			select {
-			case <-lost:
-			case <-ctx.Done():
-			}
-		}
-		failures++
-		select {
-		case <-time.After(reconnect.After(failures)):
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (d *Declarer) redeclare(ctx context.Context) {
-	d.mu.Lock()
-	known := slices.Collect(maps.Values(d.declared))
+	d.queues[plan.Queue] = knownQueue{since: time.Now()}
 	d.mu.Unlock()
-	for _, last := range known {
-		// A work queue's binding is its subscriber's to restore.
-		if last.Arguments == nil {
-			continue
-		}
-		if err := d.Declare(ctx, last.Endpoint, time.Now()); err != nil && ctx.Err() == nil {
-			d.logger.Error("Cannot declare the topology again", err, nil)
-		}
-	}
-}
 
-// Check returns an error if the broker says that part of e is missing.
-// Some versions do not tell a user without the configure permission, and that is no error.
-func (d *Declarer) Check(ctx context.Context, e Endpoint) error {
-	err := d.connection.Do(ctx, func(channel *amqp.Channel) error {
-		if _, err := channel.QueueDeclarePassive(e.Queue, false, false, false, false, nil); err != nil || e.Exchange == "" {
+	// The plain way home is kept in any case, for what waits in queues that were declared with it.
+	plain := plan.plainRoute()
+	sides := []Endpoint{plain.home()}
+	if plan.CrashLimit {
+		sides = append(sides, plan.Suspects())
+	}
+	if err := d.provide(ctx, q, sides...); err != nil {
+		return err
+	}
+
+	if keyed := plan.route(); keyed.keyed {
+		err := d.provide(ctx, q, append([]Endpoint{keyed.home()}, plan.waitQueues(keyed)...)...)
+		if !isDeniedOrMissing(err) {
 			return err
 		}
-		return channel.ExchangeDeclarePassive(e.Exchange, amqp.ExchangeDirect, false, false, false, false, nil)
-	})
-	if broker.HasCode(err, amqp.NotFound) {
-		return fmt.Errorf("topology.declare is off, and something has not been declared: %w", err)
+		// A service that ran without these exchanges must still start.
+		plan.keyed.Store(false)
+		d.logger.Error("A message that is retried through the broker loses its routing key, and may miss the queue's dead-letter route",
+			err, watermill.LogFields{"queue": plan.Queue})
+	}
+	return d.provide(ctx, q, plan.waitQueues(plain)...)
+}
+
+// provide declares or checks endpoints, and has them repaired from then on.
+func (d *Declarer) provide(ctx context.Context, q WorkQueue, endpoints ...Endpoint) error {
+	for _, e := range endpoints {
+		var err error
+		switch {
+		case !d.mayDeclare:
+			err = d.check(ctx, e)
+		case e.Arguments == nil && q.Exclusive:
+			// No other connection may bind it.
+			err = d.declare(ctx, e, q.OnOwnChannel)
+		default:
+			err = d.declare(ctx, e, d.onNewChannel)
+		}
+		if err != nil {
+			return err
+		}
+		d.remember(e, nil)
 	}
 	return nil
 }
 
-func existsInAnotherForm(err error) bool {
-	// The same code also answers an invalid argument.
-	return broker.HasCode(err, amqp.PreconditionFailed) && strings.Contains(err.Error(), "inequivalent")
+func (d *Declarer) remember(e Endpoint, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.endpoints[e.id()] = knownEndpoint{e, time.Now(), err}
 }
 
-func cannotDeclare(what string, err error) error {
-	switch {
-	case err == nil:
+// Ensure declares an endpoint that no Prepare has, such as the wait queue of one handler's policy. It is cheap for any other.
+func (d *Declarer) Ensure(ctx context.Context, e Endpoint) error {
+	if !d.mayDeclare || e.Arguments == nil {
 		return nil
-	case broker.HasCode(err, amqp.AccessRefused):
-		return fmt.Errorf("cannot declare %s: %w (grant the permission, choose names that the user "+
-			"may use, or turn topology.declare off)", what, err)
 	}
-	return fmt.Errorf("cannot declare %s: %w", what, err)
+	if known, ok := d.recall(e); ok {
+		return known.err
+	}
+	release, err := d.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if known, ok := d.recall(e); ok {
+		return known.err
+	}
+	if err = d.declare(ctx, e, d.onNewChannel); ctx.Err() == nil {
+		d.remember(e, err)
+	}
+	return err
+}
+
+// recall forgets a failure after a while, so that it is tried again, but not by every message.
+func (d *Declarer) recall(e Endpoint) (knownEndpoint, bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	known, ok := d.endpoints[e.id()]
+	return known, ok && (known.err == nil || time.Since(known.since) < repairInterval)
+}
+
+func (d *Declarer) takeTurn(ctx context.Context) (release func(), _ error) {
+	select {
+	case d.turn <- struct{}{}:
+		return func() { <-d.turn }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// firstTime reports whether this line has yet to be logged about this queue or exchange.
+func (d *Declarer) firstTime(line, name string) bool {
+	_, logged := d.logged.LoadOrStore(fmt.Sprint(line, "\x00", name), nil)
+	return !logged
+}
+
+func (d *Declarer) infoOnce(line, kind, name string) {
+	if d.firstTime(line, name) {
+		d.logger.Info(line, watermill.LogFields{kind: name})
+	}
 }

@@ -1,4 +1,4 @@
-// Package topology describes and declares the queues that Spillway moves messages to.
+// Package topology holds the plan of the queues around a work queue, and declares, checks, repairs and exports it.
 //
 // A declared queue outlives the release that declared it, and cannot be changed: keep names and arguments as they are.
 package topology
@@ -6,6 +6,7 @@ package topology
 import (
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -22,18 +23,36 @@ const (
 
 	Classic = "classic"
 	Quorum  = "quorum"
+	Stream  = "stream"
+
+	messageTTL = "x-message-ttl"
 )
 
 // outOfReach is the delivery limit of a queue that people look into, since each look counts as a delivery.
 // -1 means no limit to RabbitMQ 4, but 3 takes it literally.
 const outOfReach = int64(math.MaxInt32)
 
-// Endpoint is a durable queue and the way to it, through a durable direct exchange or the default one.
+// HighPriority is the lowest priority that a quorum queue puts ahead of others.
+const HighPriority = 5
+
+// Endpoint is a durable queue and the way to it, through a durable exchange or the default one.
 type Endpoint struct {
 	broker.Target
 	Queue string
 	// Arguments is nil for a queue that is declared elsewhere.
 	Arguments amqp.Table
+	// Keyed is set if the exchange is a fanout that leads to this queue alone, so that a message can keep its routing key.
+	// Any other exchange is a direct one.
+	Keyed bool
+	// Work names the work queue that the endpoint serves. It is empty for a parking queue.
+	Work string
+}
+
+func (e Endpoint) exchangeType() string {
+	if e.Keyed {
+		return amqp.ExchangeFanout
+	}
+	return amqp.ExchangeDirect
 }
 
 // Parking returns a queue where messages stay until someone takes them.
@@ -46,38 +65,77 @@ func Parking(to broker.Target, queue string, quorum bool) Endpoint {
 	return Endpoint{Target: to, Queue: queue, Arguments: arguments}
 }
 
-// Home returns the way back to a work queue, and to that queue alone.
-func Home(work, exchange string) Endpoint {
-	return Endpoint{Target: broker.Target{Exchange: exchange, RoutingKey: work}, Queue: work}
+// ReturnExchange names the fanout exchange that takes a message back to a work queue under any routing key.
+func ReturnExchange(work string) string { return work + ".return" }
+
+// route is a way to reach a work queue and the queues beside it.
+type route struct {
+	work, exchange string
+	keyed          bool
 }
 
-// Waiting returns the queue that holds a message for delay and then sends it Home.
-//
-// There is one for each work queue and delay: a message's own TTL would wait behind the
-// head of the queue, and a shared queue would jam for all when one destination is missing.
-func Waiting(work, exchange string, delay time.Duration) Endpoint {
-	if delay == 0 {
-		return Home(work, exchange)
+// home leads to the work queue, and to that queue alone.
+func (r route) home() Endpoint {
+	if r.keyed {
+		return Endpoint{Target: broker.Target{Exchange: ReturnExchange(r.work)}, Queue: r.work, Keyed: true, Work: r.work}
 	}
-	waiting := Home(work+".wait."+spell(delay), exchange)
-	waiting.Arguments = amqp.Table{
-		"x-message-ttl":      delay.Milliseconds(),
-		DeadLetterExchange:   exchange,
-		DeadLetterRoutingKey: work,
-		DeliveryLimit:        outOfReach,
+	return Endpoint{Target: broker.Target{Exchange: r.exchange, RoutingKey: r.work}, Queue: r.work, Work: r.work}
+}
+
+// waiting returns the queue that holds a message for delay and then sends it home.
+//
+// There is one for each work queue and delay: a message's own TTL would wait behind the head of the queue,
+// and a shared queue would jam for all when one destination is missing. Messages of a high priority have
+// their own, because only the head of a queue expires, and they would keep taking it.
+func (r route) waiting(delay time.Duration, highPriority bool) Endpoint {
+	home := r.home()
+	if delay == 0 {
+		return home
+	}
+	e := Endpoint{Queue: waitPrefix(r.work) + spell(delay), Keyed: r.keyed, Work: r.work, Arguments: amqp.Table{
+		messageTTL:         delay.Milliseconds(),
+		DeadLetterExchange: home.Exchange,
+		DeliveryLimit:      outOfReach,
 		// Only this combination keeps a message whose work queue is missing or full when its time is up.
 		QueueType:                Quorum,
 		"x-dead-letter-strategy": "at-least-once",
 		"x-overflow":             "reject-publish",
+	}}
+	if r.keyed {
+		e.Queue += ".keyed"
 	}
-	return waiting
+	if highPriority {
+		e.Queue += ".high"
+	}
+	if r.keyed {
+		e.Exchange = e.Queue
+	} else {
+		e.Target = broker.Target{Exchange: r.exchange, RoutingKey: e.Queue}
+		e.Arguments[DeadLetterRoutingKey] = r.work
+	}
+	return e
 }
 
-// Suspects returns the queue of a work queue's messages that may have crashed the process.
+// suspects returns the queue of messages that may have crashed the process.
 // It is always a quorum queue, because a classic one marks all its messages as redelivered when the broker restarts.
-func Suspects(work, exchange string) Endpoint {
-	queue := work + ".suspects"
-	return Parking(broker.Target{Exchange: exchange, RoutingKey: queue}, queue, true)
+func (r route) suspects() Endpoint {
+	queue := r.work + ".suspects"
+	e := Parking(broker.Target{Exchange: r.exchange, RoutingKey: queue}, queue, true)
+	e.Work = r.work
+	return e
+}
+
+func waitPrefix(work string) string { return work + ".wait." }
+
+// DelayOf returns the delay of one of a work queue's wait queues, and 0 for any other queue.
+func DelayOf(queue, work string) time.Duration {
+	rest, ok := strings.CutPrefix(queue, waitPrefix(work))
+	if !ok {
+		return 0
+	}
+	spelt, _, _ := strings.Cut(rest, ".")
+	delay, _ := time.ParseDuration(spelt)
+	return delay
 }
 
 // spell writes d in the largest unit that divides it.

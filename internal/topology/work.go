@@ -2,63 +2,137 @@ package topology
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"regexp"
 
+	"github.com/ThreeDotsLabs/watermill"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/header"
 )
 
-// WorkQueue is a queue that the user's own code declares.
-type WorkQueue struct {
-	Name                string
-	Durable, AutoDelete bool
+// suggestedPriority outranks the catch-all policies that hosted brokers have. Only the highest policy applies to a queue.
+const suggestedPriority = 100
 
-	// Wanted are the arguments for a new queue, and Theirs those that the user configured.
-	Wanted, Theirs amqp.Table
+// WorkQueue is the user's own way to declare a work queue.
+type WorkQueue struct {
+	VirtualHost                    string
+	Durable, AutoDelete, Exclusive bool
 
 	// Build declares the queue with the given arguments, and whatever goes with it.
 	Build func(*amqp.Channel, amqp.Table) error
 	// Bind does the same but for the queue itself.
 	Bind func(*amqp.Channel) error
+	// OnOwnChannel runs work on the subscriber's channel. It is used only where no refusal is expected.
+	OnOwnChannel OnChannel
 }
 
-// DeclareWorkQueue declares q, and reports whether it has other arguments than the wanted ones.
-// The subscriber's channel is used only where no refusal is expected.
-func (d *Declarer) DeclareWorkQueue(ctx context.Context, subscribers *amqp.Channel, q WorkQueue) (adopted bool, err error) {
-	if d.visible(ctx, q.Name) {
-		err = d.adopt(ctx, q)
+func (d *Declarer) prepareWorkQueue(ctx context.Context, plan *Plan, q WorkQueue) error {
+	if !d.mayDeclare {
+		d.describe(plan, q, false, header.String(plan.wanted[QueueType]))
+		return nil
+	}
+	var err error
+	if d.visible(ctx, plan.Queue) {
+		err = d.adopt(ctx, plan, q)
 	} else {
 		// An exclusive queue belongs to the connection that declares it.
-		err = q.Build(subscribers, q.Wanted)
+		err = q.OnOwnChannel(ctx, func(channel *amqp.Channel) error { return q.Build(channel, plan.wanted) })
 	}
 	if err != nil {
-		return false, cannotDeclare(fmt.Sprintf("queue %q", q.Name), err)
+		return cannotDeclare(fmt.Sprintf("queue %q", plan.Queue), err)
+	}
+	if !d.visible(ctx, plan.Queue) {
+		d.describe(plan, q, false, Classic)
+		return nil
 	}
 
 	// Only the broker knows, since a user's builder may ignore the arguments that it is given.
-	adopted = d.visible(ctx, q.Name) && existsInAnotherForm(d.connection.Do(ctx, func(channel *amqp.Channel) error {
-		_, err := channel.QueueDeclare(q.Name, q.Durable, q.AutoDelete, false, false, q.Wanted)
-		return err
-	}))
-	return adopted, nil
+	adopted := existsInAnotherForm(d.tryArguments(ctx, plan, q, plan.wanted))
+	kind := d.typeOf(ctx, plan, q, adopted)
+	if kind == Stream {
+		plan.stream.Store(true)
+		plan.keyed.Store(false)
+	}
+	if !adopted {
+		plan.assumeDeliveryLimit(plan.wanted)
+	}
+	d.describe(plan, q, adopted, kind)
+	return nil
 }
 
 func (d *Declarer) visible(ctx context.Context, queue string) bool {
-	err := d.connection.Do(ctx, func(channel *amqp.Channel) error {
-		_, err := channel.QueueDeclarePassive(queue, false, false, false, false, nil)
-		return err
-	})
+	err := d.onNewChannel(ctx, Endpoint{Queue: queue}.lookUp)
 	return !broker.HasCode(err, amqp.NotFound) && !broker.HasCode(err, amqp.ResourceLocked)
 }
 
 // adopt finds the arguments by trial, because AMQP has no way to read them.
-func (d *Declarer) adopt(ctx context.Context, q WorkQueue) error {
-	for _, arguments := range []amqp.Table{q.Wanted, q.Theirs} {
-		err := d.connection.Do(ctx, func(channel *amqp.Channel) error { return q.Build(channel, arguments) })
+func (d *Declarer) adopt(ctx context.Context, plan *Plan, q WorkQueue) error {
+	for _, arguments := range []amqp.Table{plan.wanted, plan.Arguments} {
+		err := d.onNewChannel(ctx, func(channel *amqp.Channel) error { return q.Build(channel, arguments) })
 		if !existsInAnotherForm(err) {
 			return err
 		}
 	}
-	return d.connection.Do(ctx, q.Bind)
+	return d.onNewChannel(ctx, q.Bind)
+}
+
+func (d *Declarer) tryArguments(ctx context.Context, plan *Plan, q WorkQueue, arguments amqp.Table) error {
+	return d.onNewChannel(ctx, func(channel *amqp.Channel) error {
+		_, err := channel.QueueDeclare(plan.Queue, q.Durable, q.AutoDelete, false, false, arguments)
+		return err
+	})
+}
+
+// typeOf returns the queue's type where that matters and a trial shows it, and else the configured one, which may be empty.
+// A virtual host can make quorum the type of a queue that names none.
+func (d *Declarer) typeOf(ctx context.Context, plan *Plan, q WorkQueue, adopted bool) string {
+	arguments, configured := plan.wanted, header.String(plan.wanted[QueueType])
+	if adopted {
+		arguments = plan.Arguments
+	} else if _, routed := arguments[DeadLetterExchange]; routed || configured != "" {
+		return configured
+	}
+	for _, kind := range []string{Classic, Quorum, Stream} {
+		trial := amqp.Table{}
+		maps.Copy(trial, arguments)
+		trial[QueueType] = kind
+		if d.tryArguments(ctx, plan, q, trial) == nil {
+			return kind
+		}
+	}
+	return configured
+}
+
+// describe logs, once, what the broker may do to a queue that is not known to have a dead-letter route.
+func (d *Declarer) describe(plan *Plan, q WorkQueue, adopted bool, kind string) {
+	_, routed := plan.wanted[DeadLetterExchange]
+	if plan.IsParking || kind == Stream || routed && !adopted && d.mayDeclare || !d.firstTime("dead-letter route", plan.Queue) {
+		return
+	}
+	var risk string
+	switch {
+	case plan.BrokerReject:
+		risk = "broker-reject destroys each rejected message"
+	case kind == Quorum:
+		risk = "the broker drops a message that crashes have returned more often than the delivery limit"
+	}
+	fields := watermill.LogFields{"queue": plan.Queue, "policy": fmt.Sprintf(
+		`rabbitmqctl set_policy -p '%s' --priority %d --apply-to queues '%s' '^%s$' '{"dead-letter-exchange":%q,"dead-letter-routing-key":%q}'`,
+		q.VirtualHost, suggestedPriority, plan.Queue+"-dead-letter", regexp.QuoteMeta(plan.Queue), plan.DeadLetter.Exchange, plan.DeadLetter.RoutingKey)}
+	switch {
+	case routed && !adopted:
+		if risk != "" {
+			d.infoOnce("Queue is taken to have the dead-letter route that Definitions gives it; spillway doctor can check that", "queue", plan.Queue)
+		}
+	case risk != "":
+		d.logger.Error("Queue is not known to have a dead-letter route; a policy gives it one, in place of any broader policy",
+			errors.New("without a route, "+risk), fields)
+	case adopted:
+		d.logger.Info("Queue exists without the dead-letter arguments, and is used as it is; "+
+			"a policy makes the broker keep what it would drop", fields)
+	}
 }

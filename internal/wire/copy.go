@@ -77,3 +77,16 @@ func Restore(d amqp.Delivery) amqp.Delivery {
 	}
 	return d
 }
+
+// WasParked reports whether these are the headers of a message that somebody has moved back to its work queue unchanged:
+// one that Spillway parked, or one of its copies that the broker dead-lettered from there.
+func WasParked(headers amqp.Table, work string) bool {
+	if _, copied := headers[header.Format]; !copied {
+		return false
+	}
+	if _, parked := headers[header.Kind]; parked {
+		return true
+	}
+	deaths := Deaths(headers)
+	return len(deaths) > 0 && deaths[0].Queue == work
+}

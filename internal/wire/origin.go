@@ -38,7 +38,7 @@ func Deaths(headers amqp.Table) []Death {
 }
 
 // OriginalRoute returns where d was first published. It may come from headers
-// that a producer wrote, so it is for people and handlers to read, never for routing.
+// that a producer wrote, so it is never used to choose an exchange or a queue.
 func OriginalRoute(d amqp.Delivery) (exchange, routingKey string) {
 	if exchange, ok := d.Headers[header.OriginalExchange].(string); ok {
 		for _, name := range []string{header.OriginalRoutingKey, header.OriginalRK} {
@@ -74,4 +74,17 @@ func ParkedFailure(headers amqp.Table) header.Failure {
 		FirstAt: latest.Time,
 		LastAt:  latest.Time,
 	}
+}
+
+// RoutingKey returns the key under which d first reached the work queue.
+// It differs from d's own if a copy has since come back under the queue's name, or from its side queue.
+func RoutingKey(d *amqp.Delivery, work string) string {
+	_, copied := d.Headers[header.Format]
+	if !copied || d.RoutingKey != work && d.RoutingKey != work+".suspects" {
+		return d.RoutingKey
+	}
+	if _, key := OriginalRoute(*d); len(key) <= maxHeaderName {
+		return key
+	}
+	return d.RoutingKey
 }

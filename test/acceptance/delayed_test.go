@@ -105,6 +105,7 @@ func TestAnotherProducersRetryCountIsCountedOrIgnoredAndAlwaysEnds(t *testing.T)
 
 func TestRetryAfterTakesTheShortestWaitThatIsLongEnough(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.Retry.MaxAttempts = 1
 		f.settings.DelayedRetry, f.settings.Retry.MaxRetryAfter = []time.Duration{10 * ms, 80 * ms, 120 * ms}, time.Second
 		_, middle, longest := f.waitQueue("10ms"), f.waitQueue("80ms"), f.waitQueue("120ms")
 		f.start(func(msg *message.Message) error {
@@ -119,6 +120,27 @@ func TestRetryAfterTakesTheShortestWaitThatIsLongEnough(t *testing.T) {
 		}
 		f.assertPaced("50ms", 50*ms)
 		f.assertPaced("200ms", 199*ms) // the broker counts in whole milliseconds
+	})
+}
+
+func TestAddingARoundTakesNoAttemptFromAHandlerThatAsksToWait(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.DelayedRetry = []time.Duration{40 * ms}
+		f.waitQueue("40ms")
+		f.start(func(msg *message.Message) error {
+			after, _ := time.ParseDuration(msg.UUID)
+			return middleware.RetryAfter(errDown, after)
+		})
+		// The first is spent in the process, and the others in the broker.
+		for id, trips := range map[string]int{"5ms": 1, "40ms": 5, "60ms": 5} {
+			f.send(order(id))
+			f.await(recoverer.Delayed, trips)
+			headers := f.Take(f.errorQueue, 1)[0].Headers
+			assert.Subset(t, headers, table{"spillway-attempts": int64(6), "x-retry-count": int64(1)}, id)
+			assert.NotContains(t, headers, "spillway-round-attempts")
+			assert.Len(t, f.callsOf(id), 6, id)
+		}
+		f.assertPaced("60ms", 59*ms)
 	})
 }
 

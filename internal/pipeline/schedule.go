@@ -1,10 +1,8 @@
-package preset
+package pipeline
 
 import (
 	"slices"
 	"time"
-
-	"github.com/spillway/spillway/internal/backoff"
 )
 
 // schedule lists the waits that a message spends in the broker. Its x-retry-count says how far it has come.
@@ -16,16 +14,15 @@ type schedule struct {
 	waits []time.Duration
 }
 
+// BrokerWaits returns the different waits that the policy spends in the broker, ascending. Each needs a queue, unless it is 0.
+func (p Policy) BrokerWaits() []time.Duration { return newSchedule(p).waits }
+
 func newSchedule(policy Policy) schedule {
-	retry := policy.Retry
-	if !retry.Enabled || policy.AcknowledgeMode == AckNone {
-		return schedule{}
-	}
 	s := schedule{betweenRounds: slices.Clone(policy.DelayedRetry)}
-	if !retry.Stateless {
-		// No jitter: each wait is a queue.
-		growth := backoff.Exponential{Initial: retry.InitialInterval, Multiplier: retry.Multiplier, Max: retry.MaxInterval}
-		for attempt := 1; attempt < retry.MaxAttempts; attempt++ {
+	if policy.Stateful {
+		growth := policy.Waits
+		growth.Jitter = 0 // Each wait is a queue.
+		for attempt := 1; attempt < policy.MaxAttempts; attempt++ {
 			s.withinRound = append(s.withinRound, growth.After(attempt).Round(time.Millisecond))
 		}
 	}
@@ -48,8 +45,11 @@ func (s schedule) next(retries int) (time.Duration, bool) {
 	return 0, false
 }
 
-// covering returns the shortest wait that lasts at least d, or else the longest.
+// covering returns the shortest wait that lasts at least d, or else the longest, or else 0.
 func (s schedule) covering(d time.Duration) time.Duration {
+	if len(s.waits) == 0 {
+		return 0
+	}
 	i, _ := slices.BinarySearch(s.waits, d)
 	return s.waits[min(i, len(s.waits)-1)]
 }

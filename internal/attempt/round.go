@@ -1,0 +1,132 @@
+package attempt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"golang.org/x/time/rate"
+
+	"github.com/spillway/spillway/internal/backoff"
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/recoverer"
+)
+
+// DefaultMaxRetryAfter is the longest wait that an error may ask for, unless a setting says otherwise.
+const DefaultMaxRetryAfter = 5 * time.Minute
+
+// ErrFailedProbe is wrapped in the error of a message that is to make way, uncharged, for the next probe of an outage.
+var ErrFailedProbe = errors.New("the message failed as a probe")
+
+// Try makes one attempt.
+type Try func(ctx context.Context) ([]*message.Message, error)
+
+// Tracer starts a span for the attempt that s is about to make. The attempt runs under the returned context,
+// and end is called once, with the event that follows it.
+type Tracer func(ctx context.Context, s *State) (_ context.Context, end func(Event))
+
+// Round is the attempts that a message gets within one delivery.
+type Round struct {
+	MaxAttempts int
+	Waits       backoff.Exponential
+	// Gaps are the waits before further rounds of MaxAttempts, for a message that cannot spend them in the broker.
+	Gaps []time.Duration
+	// Timeout is the deadline on each attempt, or 0.
+	Timeout time.Duration
+	// MaxRetryAfter is the longest wait that an error may ask for. One that asks for more ends the round.
+	MaxRetryAfter time.Duration
+
+	// These are optional.
+	Breaker *outage.Breaker
+	Limiter *rate.Limiter
+	Tracer  Tracer
+}
+
+// Run calls try until it succeeds, its error is not worth retrying, or the attempts are used up.
+func (r *Round) Run(s *State, try Try) ([]*message.Message, error) {
+	s.busySince.Store(time.Now().UnixNano())
+	defer s.busySince.Store(0)
+
+	var lastErr error
+	action := outage.Charge
+	for {
+		ticket, ok := r.admit(s, action == outage.WaitFirst)
+		if !ok {
+			return nil, Interruption(lastErr)
+		}
+		s.Attempts++
+		s.InRound++
+		produced, err := r.attempt(s, try)
+		action = r.leave(s, ticket, err)
+		if err == nil {
+			return produced, nil
+		}
+		lastErr = err
+
+		acked := flow.Closed(s.Message.Acked())
+		if action != outage.Charge && action != outage.Park && !acked {
+			s.finishSpan(Event{Outcome: recoverer.Paused, Attempts: s.Attempts, Err: err})
+			s.Attempts--
+			s.InRound--
+			if action == outage.MoveOn {
+				return nil, errors.Join(ErrFailedProbe, err)
+			}
+			continue
+		}
+
+		if s.FirstFailedAt.IsZero() {
+			s.FirstFailedAt = s.Clock.Now()
+		}
+		if action == outage.Park {
+			return nil, NoRetry.On(err)
+		}
+		wait, again := r.next(s.InRound, MarkOf(err))
+		if !again || acked || s.noFurtherAttempt {
+			return nil, err
+		}
+		if !s.ShuttingDown() {
+			s.Report(Event{Outcome: recoverer.Retried, Attempts: s.Attempts, Err: err, Wait: wait})
+		}
+		if !s.Wait(wait) {
+			return nil, Interruption(err)
+		}
+	}
+}
+
+// Size returns how many attempts there are.
+func (r *Round) Size() int { return r.MaxAttempts * (1 + len(r.Gaps)) }
+
+// next returns the wait that follows the given failed attempt, or false if none does.
+func (r *Round) next(failed int, mark Mark) (time.Duration, bool) {
+	if failed >= r.Size() || mark.Directive != Unmarked && mark.Directive != RetryLater || mark.After > r.MaxRetryAfter {
+		return 0, false
+	}
+	if position := failed % r.MaxAttempts; position > 0 {
+		return max(r.Waits.After(position), mark.After), true
+	}
+	return max(r.Gaps[failed/r.MaxAttempts-1], mark.After), true
+}
+
+func (r *Round) attempt(s *State, try Try) ([]*message.Message, error) {
+	timeout := r.Timeout
+	if s.timeLeft > 0 {
+		timeout = min(cmp.Or(timeout, s.timeLeft), s.timeLeft)
+	}
+	ctx, release := flow.WithNewTimeout(s.Context(), timeout)
+	defer release()
+	if r.Tracer != nil {
+		ctx, s.endSpan = r.Tracer(ctx, s)
+	}
+
+	produced, err := try(ctx)
+	if timeout > 0 {
+		// The router publishes them after the attempt's context has ended.
+		for _, output := range produced {
+			output.SetContext(context.WithoutCancel(output.Context()))
+		}
+	}
+	return produced, err
+}

@@ -1,0 +1,51 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// These causes share their reply codes with others, and only the broker's or the client's words tell them apart.
+
+func says(err error, code int, words string) bool {
+	var reply *amqp.Error
+	return errors.As(err, &reply) && reply.Code == code && strings.Contains(reply.Reason, words)
+}
+
+// IsDeleted reports whether a queue does not exist. One whose node is down is not found either.
+func IsDeleted(err error) bool { return says(err, amqp.NotFound, "no queue") }
+
+// IsInExclusiveUse reports whether a consumer was refused because it or another one is exclusive.
+func IsInExclusiveUse(err error) bool { return says(err, amqp.AccessRefused, "in exclusive use") }
+
+// IsUnreadable reports whether the client has dropped its connection because it could not read a message's headers.
+func IsUnreadable(err error) bool {
+	return says(err, amqp.FrameError, amqp.ErrSyntax.Reason) || says(err, amqp.FrameError, amqp.ErrFrameTooLarge.Reason)
+}
+
+// ExplainUnreadable adds to such an error the way out.
+func ExplainUnreadable(queue string, err error) error {
+	return fmt.Errorf("a message has a header that the Go client cannot read; stop the consumers, "+
+		"and take it out with \"spillway export\" and \"spillway drop\" and --queue %q: %w", queue, err)
+}
+
+var timeoutValue = regexp.MustCompile(`timed out\. Timeout value used: (\d+) ms`)
+
+// ConsumerTimeout returns the consumer timeout, if that is why the broker has closed a channel.
+func ConsumerTimeout(err error) (time.Duration, bool) {
+	if !HasCode(err, amqp.PreconditionFailed) {
+		return 0, false
+	}
+	match := timeoutValue.FindStringSubmatch(err.Error())
+	if match == nil {
+		return 0, false
+	}
+	milliseconds, err := strconv.ParseInt(match[1], 10, 64)
+	return time.Duration(milliseconds) * time.Millisecond, err == nil
+}

@@ -1,0 +1,113 @@
+package consumer
+
+import (
+	"context"
+	"time"
+
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/flow"
+)
+
+const (
+	// stableAfter is how long a session that settles nothing must last for its loss to count as a new one.
+	stableAfter = 2 * time.Second
+	// maxUnreadableWait is the longest wait before another try at a message that the client cannot read.
+	maxUnreadableWait = 30 * time.Second
+)
+
+// reconnecting is what a subscription remembers between sessions. Only its run uses it.
+type reconnecting struct {
+	connection *broker.Connection
+	// failures counts the sessions in a row that did not open or did not last.
+	failures int
+	// logged is the latest cause that was logged, so that a lasting one has one line.
+	logged          string
+	standingBy      bool
+	meetsUnreadable bool
+}
+
+func (s *Subscription) noteLoss(lost *session, cause error) {
+	_, timedOut := broker.ConsumerTimeout(cause)
+	if timedOut || lost.settledAny.Load() || time.Since(lost.openedAt) > stableAfter {
+		s.failures, s.logged = 0, ""
+	}
+	s.noteFailure("Consuming has stopped, and will resume", cause)
+}
+
+func (s *Subscription) noteFailure(line string, cause error) {
+	s.failures++
+	s.standingBy, s.meetsUnreadable = false, false
+	if broker.IsUnreadable(cause) {
+		cause = s.isolate(cause)
+	}
+	s.trouble.Store(&cause)
+	if cause.Error() != s.logged {
+		s.logged = cause.Error()
+		s.Logger.Error(line, cause, nil)
+	}
+}
+
+// isolate is for a message that the client cannot read, which costs its whole connection. The first time it may have been
+// any subscription's, so each takes a connection of its own. One that loses that too has the message.
+func (s *Subscription) isolate(cause error) error {
+	if s.connection == s.Connection {
+		s.connection = s.OwnConnection()
+		return cause
+	}
+	s.meetsUnreadable = true
+	s.takeSingly()
+	cause = broker.ExplainUnreadable(s.Queue.Queue, cause)
+	s.unreadable.Raise("", cause, s.reconnectWait()*3/2+stableAfter)
+	return cause
+}
+
+func (s *Subscription) reconnectWait() time.Duration {
+	if s.failures == 0 {
+		return 0
+	}
+	waits := s.Reconnect
+	if s.meetsUnreadable {
+		waits.Multiplier, waits.Max = max(waits.Multiplier, 2), max(waits.Max, maxUnreadableWait)
+	}
+	return waits.After(s.failures)
+}
+
+// standBy is for a queue that another consumer has for itself, as the old instance does during a deploy.
+func (s *Subscription) standBy() {
+	s.failures++
+	s.trouble.Store(nil)
+	if !s.standingBy {
+		s.standingBy, s.logged = true, ""
+		s.Logger.Info("Standing by, because the queue has an exclusive consumer", nil)
+	}
+}
+
+// reopen tries once to open a session, when that is due. It returns nil if it cannot.
+func (s *Subscription) reopen(ctx context.Context) *session {
+	if !flow.Sleep(s.reconnectWait(), ctx.Done()) {
+		return nil
+	}
+	prefetch := s.awaitDemand(ctx)
+	next, err := s.openSession(ctx, prefetch)
+	switch {
+	case err == nil:
+		s.noteResumption()
+	case ctx.Err() != nil:
+	case broker.IsInExclusiveUse(err):
+		s.standBy()
+	default:
+		s.noteFailure("Cannot resume consuming yet", err)
+	}
+	return next
+}
+
+func (s *Subscription) noteResumption() {
+	if s.trouble.Swap(nil) != nil {
+		now := time.Now()
+		s.resumedAt.Store(&now)
+	}
+	if s.failures > 0 && !s.meetsUnreadable {
+		s.standingBy, s.logged = false, ""
+		s.Logger.Info("Consuming has resumed", nil)
+	}
+}

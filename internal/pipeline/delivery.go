@@ -1,0 +1,200 @@
+package pipeline
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/attempt"
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/internal/wire"
+)
+
+// Intake is what the pipeline can ask of the subscriber that brought a delivery.
+type Intake interface {
+	attempt.Place
+	// Begin and End enclose the pipeline's work, which can outlast an early ack. The breaker is that of the message's handler.
+	Begin(*outage.Breaker)
+	End()
+	// RejectOnAck makes the message's Ack a basic.reject, if the subscriber can do that.
+	RejectOnAck() bool
+	// SetAside makes room for another message while this one stays unsettled for long, if the subscriber can do that.
+	SetAside() bool
+}
+
+// PlainIntake is the Intake of a subscriber that only takes an Ack or a Nack.
+type PlainIntake struct{ attempt.NoPlace }
+
+// Begin does nothing.
+func (PlainIntake) Begin(*outage.Breaker) {}
+
+// End does nothing.
+func (PlainIntake) End() {}
+
+// RejectOnAck reports false.
+func (PlainIntake) RejectOnAck() bool { return false }
+
+// SetAside reports false.
+func (PlainIntake) SetAside() bool { return false }
+
+// Delivery is one arrival of a message. An intake fills in its exported fields, and attaches it to the message.
+type Delivery struct {
+	Raw    amqp091.Delivery
+	Queue  *Queue
+	Intake Intake
+	// Message is what the intake hands to the router, and gets the verdict on. Decode sets it.
+	Message *message.Message
+	// Fault is why the handler must not see the message. Message is then only a stand-in.
+	Fault error
+	// Replaced is set if the intake has put a copy in the queue, and the handler need not see this one.
+	Replaced bool
+
+	// These go to attempt.State, which explains them.
+	Stopping <-chan struct{}
+	Capacity int
+	Alone    bool
+
+	carrier   carrier
+	claimed   atomic.Bool
+	owedPause atomic.Int64
+	foreign   bool
+
+	// The rest is set when the pipeline claims the delivery.
+	handler *handler
+	state   attempt.State
+	// retries counts the message's rounds in earlier deliveries, and setAside how often it was too large to park.
+	retries, setAside int
+	timedOut          bool
+	outputs           outputs
+}
+
+// carrier is a context that takes a Delivery from its intake to the middleware.
+type carrier struct {
+	context.Context
+	delivery *Delivery
+}
+
+type carrierKey struct{}
+
+func (c *carrier) Value(key any) any {
+	if key == (carrierKey{}) {
+		return c.delivery
+	}
+	return c.Context.Value(key)
+}
+
+// Attach gives the message a context, derived from ctx, by which the middleware finds d.
+func (d *Delivery) Attach(ctx context.Context) {
+	d.carrier = carrier{ctx, d}
+	d.Message.SetContext(&d.carrier)
+}
+
+// Attached returns the delivery of msg, or nil. Some Pub/Subs carry a context on to the messages that a handler
+// publishes, so a delivery that is being handled belongs to its own message alone.
+func Attached(msg *message.Message) *Delivery {
+	d, _ := msg.Context().Value(carrierKey{}).(*Delivery)
+	if d != nil && (d.Message == msg || !d.claimed.Load() && d.Message.UUID == msg.UUID) {
+		return d
+	}
+	return nil
+}
+
+// RawFrom returns the AMQP delivery that a context under the middleware belongs to, or nil.
+func RawFrom(ctx context.Context) *amqp091.Delivery {
+	if _, d := deliveryIn(ctx); d != nil && !d.foreign {
+		return &d.Raw
+	}
+	return nil
+}
+
+func deliveryIn(ctx context.Context) (*attempt.State, *Delivery) {
+	s := attempt.StateFrom(ctx)
+	if s == nil {
+		return nil, nil
+	}
+	d, _ := s.Owner.(*Delivery)
+	return s, d
+}
+
+// OwePause sets the pause that the intake must make if the router nacks the message.
+func (d *Delivery) OwePause(pause time.Duration) { d.owedPause.Store(int64(pause)) }
+
+// OwedPause returns that pause. It is 0 if the pipeline has made it, and asked for the Nack itself.
+func (d *Delivery) OwedPause() time.Duration { return time.Duration(d.owedPause.Load()) }
+
+// claim returns the delivery of a message that has reached the middleware, ready for its first attempt.
+func (p *Pipeline) claim(msg *message.Message) *Delivery {
+	ctx := msg.Context()
+	h := p.handler(message.HandlerNameFromCtx(ctx))
+	d := Attached(msg)
+	if d == nil {
+		d = p.foreignDelivery(msg, h)
+	}
+	d.claimed.Store(true)
+	d.handler = h
+	d.OwePause(h.RequeuePause)
+	if d.Fault != nil {
+		d.fillIn(msg)
+	}
+
+	s := &d.state
+	s.Stopping, s.Place, s.Capacity, s.Alone = d.Stopping, d.Intake, d.Capacity, d.Alone
+	s.Clock, s.Reporter, s.Owner = p.config.Clock, h.reporter, d
+	s.CanMove = d.Queue.CanWait()
+	// Nothing will bring back a message that outer middleware has acked, so it runs although that has ended its context.
+	if flow.Closed(msg.Acked()) {
+		ctx, s.Stopping = context.WithoutCancel(ctx), nil
+	}
+	s.Begin(ctx, msg)
+	d.readCounts()
+	// Decode has made a copy of the body. If nothing has changed that since, the first attempt can have it.
+	if body := d.Raw.Body; !d.foreign && len(body) > 0 && bytes.Equal(msg.Payload, body) && &msg.Payload[0] != &body[0] {
+		s.SparePayload = body
+	}
+	return d
+}
+
+// readCounts takes from the headers how far earlier deliveries have come.
+func (d *Delivery) readCounts() {
+	s, headers := &d.state, d.Raw.Headers
+	s.Attempts, s.InRound = 0, 0
+	if !d.Queue.IsParking && wire.WasParked(headers, d.Queue.Queue) {
+		return // Whoever has moved it back, it gets a fresh budget.
+	}
+	d.retries = header.Count(headers[header.RetryCount])
+	if !wire.IsReturning(headers) {
+		return
+	}
+	s.Attempts = header.Count(headers[header.Attempts])
+	s.FirstFailedAt, s.ProbedAt = header.Time(headers[header.FirstFailedAt]), header.Time(headers[header.ProbedAt])
+	if d.handler.waitsInBroker(d.Queue) {
+		s.InRound = min(header.Count(headers[header.RoundAttempts]), d.handler.brokered.MaxAttempts-1)
+	}
+}
+
+// foreignDelivery lets another Pub/Sub's message be parked in RabbitMQ, as Watermill's marshaler would publish it.
+func (p *Pipeline) foreignDelivery(msg *message.Message, h *handler) *Delivery {
+	topic := message.SubscribeTopicFromCtx(msg.Context())
+	h.foreignOnce.Do(func() {
+		h.foreign = p.config.ForeignQueue(topic)
+		if name := message.SubscriberNameFromCtx(msg.Context()); name == "amqp.Subscriber" || name == "preset.Subscriber" {
+			p.config.Logger.Error("Messages are treated as another Pub/Sub's, with no delayed retry and no guard of the delivery limit",
+				errors.New("the subscriber lacks Preset.Config, or middleware before the preset's passes on a copy of the message"),
+				watermill.LogFields{"handler_name": h.name})
+		}
+	})
+	published, _ := amqp.DefaultMarshaler{}.Marshal(msg) // It cannot fail.
+	return &Delivery{
+		Raw:   amqp091.Delivery{RoutingKey: topic, Headers: published.Headers, Body: published.Body},
+		Queue: h.foreign, Intake: PlainIntake{}, Message: msg, foreign: true,
+	}
+}

@@ -1,0 +1,142 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/attempt"
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/wire"
+	"github.com/spillway/spillway/recoverer"
+)
+
+// verdictPatience ends the wait for the verdict on a message that outer middleware has copied, which never gets one.
+const verdictPatience = 10 * time.Minute
+
+var errOutputsFailed = errors.New("the messages that the handler returned were not published, or middleware before the preset's failed")
+
+// outputs is the state of a delivery between the middleware's return and the router's verdict,
+// in which time the router publishes what the handler has returned.
+type outputs struct {
+	mu    sync.Mutex
+	state *attempt.State
+	// reported is set once the delivery has its outcome.
+	reported bool
+}
+
+// followOutputs puts off the delivery's outcome until the router has published them.
+func (d *Delivery) followOutputs(produced []*message.Message) {
+	s, o := &d.state, &d.outputs
+	acked := flow.Closed(s.Message.Acked())
+	for _, output := range produced {
+		d.removeBookkeeping(output)
+		// An ack or a timeout middleware ends the handler's context before the router publishes.
+		if ctx := output.Context(); acked || ctx.Err() != nil {
+			output.SetContext(context.WithoutCancel(ctx))
+		}
+		s.MarkOutput(output)
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.state, o.reported = s, false
+	// No verdict will tell more of a message that is acked, or that no router has brought.
+	if acked || s.Handler == "" {
+		d.report(s, attempt.Event{Outcome: recoverer.Handled, Attempts: s.Attempts})
+		return
+	}
+	go d.reportVerdict()
+}
+
+// removeBookkeeping keeps a delivery's counts and failures out of a message that a handler has built from it.
+func (d *Delivery) removeBookkeeping(output *message.Message) {
+	maps.DeleteFunc(output.Metadata, func(name, value string) bool {
+		delivered, ok := d.Raw.Headers[name]
+		return ok && isBookkeeping(name) && wire.Text(delivered) == value
+	})
+}
+
+func (d *Delivery) reportVerdict() {
+	select {
+	case <-d.Message.Acked():
+	case <-d.Message.Nacked():
+	case <-time.After(verdictPatience):
+		return
+	}
+	o := &d.outputs
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.reported {
+		return
+	}
+	o.reported = true
+	event := attempt.Event{Outcome: recoverer.Handled, Attempts: o.state.Attempts}
+	switch {
+	case flow.Closed(d.Message.Acked()):
+	case flow.Closed(d.Stopping):
+		event.Outcome, event.Err = recoverer.Interrupted, errOutputsFailed
+	default:
+		event.Outcome, event.Err, event.Wait = recoverer.Requeued, errOutputsFailed, d.handler.RequeuePause
+		d.Queue.noteStuck(d.Message.UUID, "keeps coming back", errOutputsFailed, event.Wait)
+	}
+	d.report(o.state, event)
+}
+
+// PublishOutputs calls publish, which must send those of the messages that it has not sent yet.
+//
+// If they are what a handler has returned under the middleware, a failure is one of that handler's input:
+// publish alone is retried, as the handler would be, and then the input goes to its recoverer with the
+// publish's error. The error is returned in any case, and the router's Nack then has no effect on an input that was parked.
+func PublishOutputs(messages []*message.Message, publish func() error) error {
+	err := publish()
+	// A publisher is closed at shutdown, which costs no attempt.
+	if err == nil || errors.Is(err, broker.ErrClosed) {
+		return err
+	}
+	for _, output := range messages {
+		if s := attempt.InputOf(output); s != nil {
+			return s.Owner.(*Delivery).retryPublish(err, publish)
+		}
+	}
+	return err
+}
+
+func (d *Delivery) retryPublish(firstErr error, publish func() error) error {
+	o := &d.outputs
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.reported {
+		return firstErr
+	}
+	s := o.state.Detached()
+	o.state = s
+	round := d.handler.roundFor(d.Queue)
+	round.Breaker, round.Limiter, round.Tracer = nil, nil, nil
+	// The first publish was part of the handler's last attempt, which the round counts anew.
+	s.Attempts--
+	s.InRound--
+
+	var err error
+	_, requeued := d.settle(s, func() ([]*message.Message, attempt.Event) {
+		_, err = round.Run(s, func(context.Context) ([]*message.Message, error) {
+			if failure := firstErr; failure != nil {
+				firstErr = nil
+				return nil, failure
+			}
+			return nil, publish()
+		})
+		if err == nil {
+			return nil, attempt.Event{} // The router's verdict brings the outcome.
+		}
+		return nil, d.handler.recovery.Decide(s, err)
+	})
+	if o.reported = err != nil; o.reported && requeued == nil {
+		d.Message.Ack()
+	}
+	return err
+}

@@ -1,0 +1,137 @@
+// Package pipeline takes one delivery to one verdict. This file tells the whole way; the others hold its steps.
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/attempt"
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/recoverer"
+)
+
+// Middleware runs each message of h through the pipeline. It returns nil for an ack, and an error for a requeue.
+func (p *Pipeline) Middleware(h message.HandlerFunc) message.HandlerFunc {
+	p.markInUse()
+	manual := attempt.Manual(h)
+	return func(msg *message.Message) ([]*message.Message, error) {
+		growStack(0)
+		if outer := attempt.Running(msg); outer != nil && outer.Owner != nil {
+			return h(msg) // The middleware has been added twice.
+		}
+		d := p.claim(msg)
+		d.Intake.Begin(d.handler.breaker)
+		defer d.Intake.End()
+
+		if d.handler.AckMode == AckManual {
+			return d.handle(manual)
+		}
+		return d.handle(h)
+	}
+}
+
+func (d *Delivery) handle(h message.HandlerFunc) ([]*message.Message, error) {
+	s := &d.state
+	if d.Replaced {
+		return nil, nil
+	}
+	if s.Stopping != nil && (s.Context().Err() != nil || s.ShuttingDown()) {
+		return nil, d.turnAway()
+	}
+	d.noteEarlyReturn()
+	if d.renewIfNearLimit() {
+		s.Message.Ack()
+		return nil, nil
+	}
+
+	if d.Fault != nil {
+		return d.settle(s, func() ([]*message.Message, attempt.Event) { return nil, d.recoverFault() })
+	}
+	return d.settle(s, func() ([]*message.Message, attempt.Event) {
+		produced, err := d.attempts(h)
+		if errors.Is(err, attempt.ErrFailedProbe) {
+			return nil, attempt.Event{Outcome: recoverer.Paused}
+		}
+		return produced, d.handler.recovery.Decide(s, err)
+	})
+}
+
+// turnAway sends back a message that cannot have even one attempt.
+func (d *Delivery) turnAway() error {
+	s := &d.state
+	err := cmp.Or(s.Context().Err(), context.Canceled)
+	s.Report(attempt.Event{Outcome: recoverer.Interrupted, Attempts: s.Attempts, Err: err})
+	// No wait at shutdown, but a deadline that has always passed must not make a busy loop.
+	s.Wait(d.handler.RequeuePause)
+	d.owedPause.Store(0)
+	return err
+}
+
+// attempts runs the handler until it succeeds or the delivery's attempts are over.
+func (d *Delivery) attempts(h message.HandlerFunc) ([]*message.Message, error) {
+	s, round := &d.state, d.handler.roundFor(d.Queue)
+	if flow.Closed(s.Message.Acked()) {
+		// Held back by a pause, messages that are acked already would fill the memory.
+		round.Breaker = nil
+	}
+	if err := d.countTimeouts(round.Size()); err != nil {
+		return nil, err
+	}
+	return round.Run(s, func(ctx context.Context) ([]*message.Message, error) { return d.handler.call(ctx, s, h) })
+}
+
+// settle acts on the outcome that decide returns, if it returns one. Paused stands for a failed probe.
+// It calls decide again for a message that has to get its next delivery without leaving the process.
+func (d *Delivery) settle(s *attempt.State, decide func() ([]*message.Message, attempt.Event)) ([]*message.Message, error) {
+	for attempts, inRound := s.Attempts, s.InRound; ; s.Attempts, s.InRound = attempts, inRound {
+		produced, event := decide()
+		switch {
+		case event.Outcome == "":
+			return nil, nil
+		case event.Outcome == recoverer.Paused:
+			if d.makeWayForNextProbe(s) {
+				s.Message.Ack()
+				return nil, nil
+			}
+			continue
+		case event.Outcome == recoverer.Handled && len(produced) > 0:
+			d.followOutputs(produced)
+			return produced, nil
+		}
+
+		d.report(s, event)
+		if event.Outcome != recoverer.Requeued {
+			if event.Destination != "" {
+				s.Message.Ack() // There is a copy, so a failure in outer middleware must not bring the original back too.
+			}
+			return nil, event.RouterError()
+		}
+
+		switch d.pauseAndRequeue(s, event) {
+		case Copied:
+			s.Message.Ack()
+			return nil, nil
+		case Nack:
+			d.owedPause.Store(0)
+			return nil, event.RouterError()
+		case InPlace:
+		}
+	}
+}
+
+func (d *Delivery) report(s *attempt.State, event attempt.Event) {
+	s.Report(event)
+	d.forgetTimeouts()
+	switch event.Outcome {
+	case recoverer.Interrupted:
+	case recoverer.Requeued:
+		if event.RecoverErr != nil {
+			d.Queue.noteStuck(s.Message.UUID, "cannot be parked", event.RecoverErr, event.Wait)
+		}
+	default:
+		d.Queue.stuck.Clear(s.Message.UUID)
+	}
+}

@@ -1,0 +1,53 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/spillway/spillway/internal/guard"
+	"github.com/spillway/spillway/internal/health"
+	"github.com/spillway/spillway/internal/mover"
+	"github.com/spillway/spillway/internal/text"
+	"github.com/spillway/spillway/internal/topology"
+)
+
+// faultShows is how long Health tells of a fault that has not been seen again.
+const faultShows = time.Minute
+
+// Mover makes a confirmed copy, and returns the names of any headers that it had to leave out.
+type Mover interface {
+	Move(ctx context.Context, c mover.Copy) (dropped string, _ error)
+}
+
+// Queue is what the deliveries from one queue share. It is safe for concurrent use.
+type Queue struct {
+	*topology.Plan
+	mover  Mover
+	logger watermill.LoggerAdapter
+
+	stuck, earlyReturn health.Notice
+	timeouts           timeouts
+	warnReordered      sync.Once
+}
+
+// NewQueue returns the Queue of a plan.
+func NewQueue(plan *topology.Plan, mover Mover, logger watermill.LoggerAdapter) *Queue {
+	return &Queue{Plan: plan, mover: mover, logger: logger}
+}
+
+// Health returns an error if a message is stuck, or if the broker cuts waits short.
+func (q *Queue) Health() error { return errors.Join(q.stuck.Err(), q.earlyReturn.Err()) }
+
+// noteStuck is for a message that can be neither handled nor moved, and is tried again after wait.
+func (q *Queue) noteStuck(uuid, problem string, cause error, wait time.Duration) {
+	source := "another Pub/Sub"
+	if q.Queue != "" {
+		source = fmt.Sprintf("queue %q", q.Queue)
+	}
+	q.stuck.Raise(uuid, fmt.Errorf("message %q of %s %s: %w", text.Cut(uuid, 255), source, problem, guard.Loggable(cause)), wait+faultShows)
+}

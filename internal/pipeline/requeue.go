@@ -1,0 +1,153 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/attempt"
+	"github.com/spillway/spillway/internal/backoff"
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/mover"
+	"github.com/spillway/spillway/internal/wire"
+)
+
+const (
+	// renewFrom is the number of returns from which a requeue is made as a copy.
+	// It is low, because a client cannot see a policy that sets a low delivery limit.
+	renewFrom = 2
+	// maxSetAsidePause is the longest pause of a message that is too large to park. Each try sends all of it.
+	maxSetAsidePause = 30 * time.Second
+)
+
+// RequeueMode is how a message gets its next delivery.
+type RequeueMode int
+
+const (
+	// Nack leaves it to the broker.
+	Nack RequeueMode = iota
+	// Copied means that a fresh copy is at the tail of the queue, and the original must be acked.
+	Copied
+	// InPlace means that the handler must get it again without its leaving the process.
+	InPlace
+)
+
+func (d *Delivery) pauseAndRequeue(s *attempt.State, event attempt.Event) RequeueMode {
+	// Back at the head of its queue, a message that is too large for any copy would block all others.
+	setAside := errors.Is(event.RecoverErr, broker.ErrTooLarge) && d.Intake.SetAside()
+	pause := event.Wait
+	if setAside {
+		d.setAside++
+		pause = backoff.Exponential{Initial: pause, Multiplier: 2, Max: max(pause, maxSetAsidePause)}.After(d.setAside)
+	}
+	switch {
+	case !s.Wait(pause), flow.Closed(s.Message.Nacked()):
+		return Nack
+	case setAside:
+		return InPlace
+	}
+	live, release := flow.WithoutDeadline(s.Context())
+	defer release()
+	return d.Requeue(live)
+}
+
+// Requeue chooses the mode for a message that has had its pause, and keeps it clear of the queue's delivery limit.
+func (d *Delivery) Requeue(ctx context.Context) RequeueMode {
+	q := d.Queue
+	if q.RetriesInPlace() {
+		return InPlace
+	}
+	if !d.WasReturnedOften() {
+		return Nack
+	}
+	err := d.Renew(ctx)
+	switch {
+	case err == nil:
+		return Copied
+	case !q.NearLimit(d.Raw.Headers), errors.Is(err, broker.ErrClosed), ctx.Err() != nil:
+		return Nack
+	}
+	// A Nack could make the broker drop it. The queue may be full, and only the handler can make room.
+	q.logger.Error("Message is held back, because it is near the queue's delivery limit", err, watermill.LogFields{"queue": q.Queue})
+	q.noteStuck(d.Message.UUID, "is near the delivery limit, and cannot be renewed", err, 0)
+	return InPlace
+}
+
+// WasReturnedOften reports whether a requeue is better made with Renew.
+func (d *Delivery) WasReturnedOften() bool {
+	q, headers := d.Queue, d.Raw.Headers
+	return q.NearLimit(headers) || q.Queue != "" && !q.RetriesInPlace() && header.Count(headers[header.DeliveryCount]) >= renewFrom
+}
+
+// Renew sends a copy to the tail of the queue, where the broker's count of its returns starts again. The original must then be acked.
+func (d *Delivery) Renew(ctx context.Context) error { return d.copyToTail(ctx, nil) }
+
+// renewIfNearLimit covers whatever has returned the message: a consumer timeout, a crash or a restart.
+// One that cannot be renewed is handled as usual.
+func (d *Delivery) renewIfNearLimit() bool {
+	q, s := d.Queue, &d.state
+	if !q.NearLimit(d.Raw.Headers) || flow.Closed(s.Message.Acked()) {
+		return false
+	}
+	live, release := flow.WithoutDeadline(s.Context())
+	defer release()
+	if d.Renew(live) != nil {
+		return false
+	}
+	if q.Ordered {
+		q.warnReordered.Do(func() {
+			q.logger.Error("Messages have gone to the tail of an ordered queue, and their keys may be out of order",
+				errors.New("they were near its delivery limit; raise that, and give it in the amqp.Config as x-delivery-limit"),
+				watermill.LogFields{"queue": q.Queue})
+		})
+	}
+	return true
+}
+
+// makeWayForNextProbe sends a message that has failed as a probe to the tail, and reports whether it could.
+func (d *Delivery) makeWayForNextProbe(s *attempt.State) bool {
+	live, release := flow.WithoutDeadline(s.Context())
+	defer release()
+	return d.copyToTail(live, func(headers amqp.Table) {
+		headers[header.ProbedAt] = s.Clock.Now().UTC().Format(time.RFC3339Nano)
+	}) == nil
+}
+
+// Detain sends a copy to the side queue of the crash limit, with its count of crashes.
+func (d *Delivery) Detain(ctx context.Context, crashes int) error {
+	_, err := d.move(ctx, mover.Copy{To: d.Queue.Suspects(), Edit: func(headers amqp.Table) {
+		headers[header.Crashes] = int64(crashes)
+		if !d.Queue.IsParking {
+			headers[header.Queue] = d.Queue.Queue
+		}
+	}})
+	return err
+}
+
+// HandBack is Renew for a suspect, which keeps its count of crashes.
+func (d *Delivery) HandBack(ctx context.Context, crashes int) error {
+	return d.copyToTail(ctx, func(headers amqp.Table) { headers[header.Crashes] = int64(crashes) })
+}
+
+func (d *Delivery) copyToTail(ctx context.Context, edit func(amqp.Table)) error {
+	q := d.Queue
+	_, err := d.move(ctx, mover.Copy{To: q.Home(), Edit: func(headers amqp.Table) {
+		// The copy has no x-death, which may have been the only record that the message is or was parked.
+		if q.IsParking {
+			wire.ParkedFailure(d.Raw.Headers).Write(headers)
+		} else if wire.WasParked(d.Raw.Headers, q.Queue) {
+			header.Failure{}.Write(headers)
+			delete(headers, header.RetryCount)
+			delete(headers, header.RoundAttempts)
+		}
+		if edit != nil {
+			edit(headers)
+		}
+	}})
+	return err
+}

@@ -1,0 +1,136 @@
+package stock
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spillway/spillway/internal/health"
+	"github.com/spillway/spillway/internal/pipeline"
+)
+
+// troubleShows is how long a loss counts, if nothing shows that the subscriber has got over it.
+const troubleShows = 30 * time.Second
+
+var (
+	errRedialling = errors.New("the subscriber has lost its connection")
+	errUnconsumed = errors.New("it has messages and no consumer")
+)
+
+// subscription is what is known of the subscriber's work on one queue.
+type subscription struct {
+	queue *pipeline.Queue
+	// ambiguous, under the source's lock, is set if the queue shares its topic with another.
+	ambiguous error
+
+	// active is false before the queue is ready, and after the subscriber has closed the last of its channels on purpose.
+	active              atomic.Bool
+	channels            atomic.Int64
+	trouble, unreadable health.Notice
+	restarts            restarts
+}
+
+func (u *subscription) noteTrouble(cause error) { u.trouble.Raise("", cause, troubleShows) }
+
+func (s *source) health() error {
+	closed, redialling := s.dialer.state()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var answers []error
+	for name, u := range s.byQueue {
+		if closed || !u.active.Load() {
+			continue
+		}
+		cause := u.unreadable.Err()
+		switch {
+		case cause != nil:
+		case redialling:
+			cause = errRedialling
+		case s.Declarer.Unconsumed(name):
+			cause = errUnconsumed
+		default:
+			cause = u.trouble.Err()
+		}
+		if cause != nil {
+			cause = fmt.Errorf("not consuming from queue %q: %w", name, cause)
+		}
+		answers = append(answers, cause, u.queue.Health())
+	}
+	if len(answers) == 0 {
+		return health.ErrIdle
+	}
+	return errors.Join(answers...)
+}
+
+func (s *source) reconnected() {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, u := range s.byQueue {
+		u.trouble.Clear("")
+	}
+}
+
+// dialer follows the subscriber's connections. The subscriber dials again at once after a loss, and not after Close.
+type dialer struct {
+	mu          sync.Mutex
+	dials, open int
+	redialling  bool
+}
+
+type dialFunc = func(network, address string) (net.Conn, error)
+
+func (d *dialer) around(dial dialFunc, onOpen func()) dialFunc {
+	return func(network, address string) (net.Conn, error) {
+		d.change(func() { d.dials, d.redialling = d.dials+1, d.open == 0 })
+		conn, err := dial(network, address)
+		if err != nil {
+			return nil, err
+		}
+		return &socket{Conn: conn, dialer: d, onOpen: onOpen}, nil
+	}
+}
+
+func (d *dialer) change(apply func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	apply()
+}
+
+// state reports neither if the subscriber was given a connection from elsewhere.
+func (d *dialer) state() (closed, redialling bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.dials > 0 && d.open == 0 && !d.redialling, d.redialling
+}
+
+func (d *dialer) count() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.dials
+}
+
+// socket counts as open from the end of the handshake, when the client clears its deadline.
+type socket struct {
+	net.Conn
+	dialer *dialer
+	onOpen func()
+	open   atomic.Bool
+}
+
+func (s *socket) SetDeadline(deadline time.Time) error {
+	if deadline.IsZero() && !s.open.Swap(true) {
+		s.dialer.change(func() { s.dialer.open, s.dialer.redialling = s.dialer.open+1, false })
+		s.onOpen()
+	}
+	return s.Conn.SetDeadline(deadline)
+}
+
+func (s *socket) Close() error {
+	if s.open.Swap(false) {
+		s.dialer.change(func() { s.dialer.open-- })
+	}
+	return s.Conn.Close()
+}

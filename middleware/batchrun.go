@@ -1,0 +1,109 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/attempt"
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/guard"
+)
+
+// BatchErrors is the error of a [BatchFunc] that names the messages that failed. All the others have succeeded, and are acked.
+// Each error may carry a mark, such as [Permanent].
+type BatchErrors map[*message.Message]error
+
+func (e BatchErrors) Error() string { return fmt.Sprintf("%d of a batch's messages failed", len(e)) }
+
+type batch struct {
+	members []*member
+	// closed is closed when the batch is full, and done when every member has its err.
+	closed, done chan struct{}
+}
+
+// member is one attempt of one message.
+type member struct {
+	msg *message.Message
+	// timeout is the time that the attempt had on arrival, or 0.
+	timeout time.Duration
+	err     error
+}
+
+func newBatch(members ...*member) *batch {
+	return &batch{members: members, closed: make(chan struct{}), done: make(chan struct{})}
+}
+
+func (m *member) result() error {
+	if m.err == nil && attempt.IsManual(m.msg.Context()) {
+		m.msg.Ack()
+	}
+	return m.err
+}
+
+func (b *batch) run(h BatchFunc) {
+	defer close(b.done)
+	// A message from a lost connection is back in its queue.
+	live := slices.DeleteFunc(b.members, func(m *member) bool {
+		if flow.Cancelled(m.msg.Context()) {
+			m.err = context.Canceled
+		}
+		return m.err != nil
+	})
+	if len(live) > 0 {
+		narrowDown(h, live)
+	}
+}
+
+// narrowDown gives each member its error.
+func narrowDown(h BatchFunc, members []*member) {
+	msgs := make([]*message.Message, len(members))
+	for i, m := range members {
+		msgs[i] = attempt.Clone(m.msg.Context(), m.msg)
+	}
+	// The handler may reorder its slice.
+	err := callBatch(h, members[0], slices.Clone(msgs))
+
+	var named BatchErrors
+	if errors.As(err, &named) && namesOnly(named, msgs) {
+		for i, m := range members {
+			m.err = named[msgs[i]]
+		}
+		return
+	}
+	directive := attempt.MarkOf(err).Directive
+	if err == nil || len(members) == 1 || directive == attempt.Unavailable || directive == attempt.Requeue || flow.Cancelled(members[0].msg.Context()) {
+		for _, m := range members {
+			m.err = err
+		}
+		return
+	}
+	half := len(members) / 2
+	narrowDown(h, members[:half])
+	narrowDown(h, members[half:])
+}
+
+// namesOnly is false if a message is named that is not in the batch, since the one that was meant would pass for a success.
+func namesOnly(named BatchErrors, msgs []*message.Message) bool {
+	strangers := maps.Clone(named)
+	for _, msg := range msgs {
+		delete(strangers, msg)
+	}
+	return len(strangers) == 0
+}
+
+// callBatch gives each call the time of one attempt, and a context without the first message's values.
+func callBatch(h BatchFunc, first *member, msgs []*message.Message) error {
+	ctx, release := flow.WithNewTimeout(first.msg.Context(), first.timeout)
+	defer release()
+	return guard.Call(func() error { return h(withoutValues{ctx}, msgs) })
+}
+
+type withoutValues struct{ context.Context }
+
+func (withoutValues) Value(any) any { return nil }

@@ -2,6 +2,7 @@ package doctor_test
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	watermillamqp "github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -77,6 +79,21 @@ func TestASoundVirtualHostHasNoFindings(t *testing.T) {
 			assert.Equal(t, doctor.Report{VirtualHost: s.VirtualHost.VirtualHost, Queues: test.queues, Findings: []doctor.Finding{}}, report)
 		})
 	}
+}
+
+func TestSpillwaysOwnDefinitionsHaveNoFindings(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.settings.CrashLimit = 2
+	topology := &s.settings.Topology
+	topology.Declare, topology.QueueType, topology.RetryExchange = false, "quorum", "retry"
+	topology.KeepRoutingKey, topology.Priorities, topology.PolicyPriority = true, true, 5
+	definitions, err := preset.Definitions(watermillamqp.NewDurableQueueConfig(s.URL), s.settings, []string{"orders"})
+	require.NoError(t, err)
+
+	s.Request(http.MethodPost, "definitions", json.RawMessage(definitions))
+
+	s.expect()
 }
 
 func TestAVirtualHostWithoutSpillwaysQueuesGetsNoCleanBill(t *testing.T) {

@@ -86,7 +86,8 @@ func (c *check) checkFlow(ctx context.Context, api *management) error {
 		case c.work[q.Name] != nil:
 			c.checkConsumed(n)
 		case c.canStrand(q.Name):
-			c.checkReturning(c.holders[q.Name], first[q.Name], n)
+			h := c.holders[q.Name]
+			c.checkReturning(h, first[q.Name], n, last[h.work])
 		}
 	}
 	return nil
@@ -183,19 +184,37 @@ func (c *check) checkConsumed(n *count) {
 }
 
 // checkReturning tells messages that are stuck from those that happened to be on their way at both counts.
-func (c *check) checkReturning(h holder, first, last *count) {
+// A busy wait queue always has a few of the latter, so a few are a danger only if something is seen to block them.
+func (c *check) checkReturning(h holder, first, last, work *count) {
 	if first.overdue() == 0 || last.overdue() < first.overdue() {
 		return
 	}
-	if busy := *last.Ready != *first.Ready && *last.Ready > 0; busy && last.overdue() <= deadLettersInFlight {
-		return
-	}
-	c.report(Finding{
+	f := Finding{
 		Kind: Stranded, Severity: Danger, Queue: h.Name,
 		Cause: fmt.Sprintf("It holds %s whose wait is over, and that work queue %q has not taken.", messages(last.overdue()), h.work),
 		Cost:  "They are safe, but nobody handles them, and no consumer of this queue can see them.",
-		Mend:  "Make room in the work queue, or restore the binding to it. The broker tries again every three minutes.",
-	})
+	}
+	const retry = " The broker tries again every three minutes."
+	switch back, _ := h.deadLetterRoute(); {
+	case !slices.Contains(c.reachedBy(back), h.work):
+		f.Mend = "Restore the binding to the work queue." + retry
+	case c.queues[h.work].refuses(work):
+		f.Mend = "Make room in the work queue, which is full." + retry
+	case first.overdue() > deadLettersInFlight:
+		f.Mend = "See whether the work queue is full, or was missing a moment ago." + retry
+	case *first.Total == *last.Total && *first.Ready == *last.Ready:
+		f.Severity = Warning
+		f.Mend = "Nothing is seen to block them now, and in a busy queue they may just be on their way. Check again later." + retry
+	default:
+		return
+	}
+	c.report(f)
+}
+
+// refuses reports whether q, with this count, is at a length limit and takes no more.
+func (q *queue) refuses(n *count) bool {
+	return n.isKnown() && !q.dropsHead() &&
+		slices.ContainsFunc(q.limits(keyMaxLength), func(limit setting) bool { return float64(*n.Ready) >= limit.number() })
 }
 
 func messages(n int) string {

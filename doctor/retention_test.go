@@ -75,7 +75,7 @@ func TestMessagesSurviveAHarmfulPolicyAfterTheFix(t *testing.T) {
 	}{
 		"expires":           {".*", "classic", keys{"expires": hour}, keys{"expires": 1000}},
 		"expires by prefix": {"^orders", "quorum", keys{"expires": hour}, keys{"expires": 1000}},
-		"message-ttl":       {".*", "quorum", keys{"message-ttl": hour / 2}, keys{"message-ttl": 500}},
+		"message-ttl":       {".*", "quorum", keys{"message-ttl": hour / 2}, keys{"message-ttl": 3000}},
 		"max-length":        {".*", "classic", keys{"max-length": 1000, "overflow": "drop-head"}, keys{"max-length": 2, "overflow": "drop-head"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -88,30 +88,34 @@ func TestMessagesSurviveAHarmfulPolicyAfterTheFix(t *testing.T) {
 				}
 				return errors.New("the bank is down")
 			})
-			s.send("orders", sent, "retry")
-			s.send("orders", sent, "poison")
-			s.send("error.queue", sent, "parked")
-			holders := []string{"orders.wait.1h", "dlx_queue", "error.queue"}
-			for _, queue := range holders {
-				s.AwaitDepth(queue, sent)
-			}
 			s.SetPolicy("tidy", test.pattern, 1, test.mild)
-
 			report := s.check()
 			require.Error(t, report.Err())
 			assert.Len(t, report.Changes(), 1)
-			s.fix(report)
-			require.NoError(t, s.check().Err())
 
-			// A wait queue that is declared later is covered too. One that is not Spillway's shows the policy at work.
-			s.declareWaitQueue("orders.wait.60m.high", amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "orders"})
-			s.send("orders.wait.60m.high", sent, "retry")
+			s.fix(report)
+
+			require.NoError(t, s.check().Err())
 			s.SetPolicy("tidy", test.pattern, 1, test.harsh)
+			// A wait queue that is declared later is covered too.
+			s.declareWaitQueue("orders.wait.1h.high", amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "orders"})
+			holders := []string{"orders.wait.1h", "orders.wait.1h.high", "dlx_queue", "error.queue"}
+			s.send("orders.wait.1h.high", sent, "retry")
+			s.send("error.queue", sent, "parked")
+			// One at a time, since the policy still trims the work queue.
+			for n := 1; n <= sent; n++ {
+				s.send("orders", 1, "retry")
+				s.AwaitDepth("orders.wait.1h", n)
+				s.send("orders", 1, "poison")
+				s.AwaitDepth("dlx_queue", n)
+			}
+
+			// A queue that is not Spillway's shows when the policy has done its work.
 			s.DeclareQueue("orders.audit", amqp.Table{"x-queue-type": "quorum"})
 			s.send("orders.audit", sent, "unshielded")
 			testbroker.Eventually(t, "the policy has removed messages", func() bool { return s.Depth("orders.audit") < sent })
 
-			for _, queue := range append(holders, "orders.wait.60m.high") {
+			for _, queue := range holders {
 				assert.Len(t, s.Take(queue, sent), sent)
 			}
 		})

@@ -148,7 +148,8 @@ func TestADeadLetterRouteThatNeedsTheRoutingKeyNeedsAReturnExchange(t *testing.T
 			}
 			assert.Contains(t, s.expect("danger routing-key-lost orders").Findings[0].Mend, "topology.keep-routing-key")
 
-			s.Bind("orders.return", "fanout", "", "orders")
+			s.settings.Topology.KeepRoutingKey = true
+			s.declare("orders")
 			s.expect()
 		})
 	}

@@ -81,7 +81,7 @@ func TestASoundVirtualHostHasNoFindings(t *testing.T) {
 	}
 }
 
-func TestSpillwaysOwnDefinitionsHaveNoFindings(t *testing.T) {
+func TestSpillwaysOwnDefinitionsHaveNoFindingsEvenUnderAPolicyThatTheyOutrank(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	s.settings.CrashLimit = 2
@@ -93,6 +93,8 @@ func TestSpillwaysOwnDefinitionsHaveNoFindings(t *testing.T) {
 
 	s.Request(http.MethodPost, "definitions", json.RawMessage(definitions))
 
+	s.expect()
+	s.SetPolicy("outranked", `\.|_`, 4, keys{"expires": hour})
 	s.expect()
 }
 

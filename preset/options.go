@@ -21,9 +21,10 @@ type hooks struct {
 	observers         []middleware.Observer
 
 	// These are not for one handler.
-	handlers    []handlerOptions
-	orderBy     map[string]func(*message.Message) string
-	credentials func(context.Context) (user, password string, err error)
+	handlers         []handlerOptions
+	publishObservers []middleware.PublishObserver
+	orderBy          map[string]func(*message.Message) string
+	credentials      func(context.Context) (user, password string, err error)
 }
 
 // allQueues is the key in hooks.orderBy that no queue can have.
@@ -103,7 +104,7 @@ func ForHandler(name string, policy Policy, options ...Option) Option {
 }
 
 func (h hooks) forHandler(options []Option) hooks {
-	h.handlers, h.orderBy, h.credentials = nil, nil, nil
+	h.handlers, h.orderBy, h.credentials, h.publishObservers = nil, nil, nil, nil
 	return h.with(options)
 }
 

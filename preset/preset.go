@@ -106,7 +106,7 @@ func (p *Preset) Health() error {
 	return errors.Join(p.health.Err(), p.mover.Health(), p.declarer.Health())
 }
 
-// Close closes the preset's connections and its Subscribers, and does not wait for running handlers.
+// Close closes the preset's connections, Subscribers and Publishers, and does not wait for running handlers.
 // So close the router first. The error is always nil.
 func (p *Preset) Close() error {
 	p.mu.Lock()

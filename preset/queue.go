@@ -63,7 +63,9 @@ func builderOf(config amqp.Config) amqp.TopologyBuilder {
 }
 
 // topicBuilder is presetv3's topology builder. In watermill-amqp v3 bindings and builders depend on the topic, as v2's cannot.
-type topicBuilder interface{ ForTopic(topic string) amqp.Config }
+type topicBuilder interface {
+	ForTopic(topic string) amqp.Config
+}
 
 func forTopic(config amqp.Config, topic string) amqp.Config {
 	if builder, ok := config.TopologyBuilder.(topicBuilder); ok {

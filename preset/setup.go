@@ -39,8 +39,8 @@ func newSetup(settings Settings, options []Option) (setup, error) {
 			err = errors.New("it is given twice")
 		case len(own.handlers) > 0:
 			err = errors.New("it contains another ForHandler")
-		case len(own.orderBy) > 0 || own.credentials != nil:
-			err = errors.New("WithOrderBy and WithCredentials are not for one handler")
+		case len(own.orderBy) > 0 || own.credentials != nil || len(own.publishObservers) > 0:
+			err = errors.New("WithOrderBy, WithCredentials and WithPublishObserver are not for one handler")
 		}
 		if err != nil {
 			return setup{}, fmt.Errorf("invalid ForHandler(%q): %w", handler.name, err)

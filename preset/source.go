@@ -49,7 +49,7 @@ func (p *Preset) newSource(config amqp.Config) source {
 // sourceFor is newSource for a config other than the one given to New.
 func (p *Preset) sourceFor(config amqp.Config) source {
 	s := p.newSource(config)
-	// A config for amqp.NewSubscriberWithConnection needs no URI. And the client blanks a password that it has used.
+	// A config for amqp.NewSubscriberWithConnection needs no URI. And the client writes to a TLS config that it has used.
 	if theirs, ours := s.config.Connection, p.source.config.Connection; theirs.AmqpURI == "" || theirs == ours {
 		s.dial = p.source.dial
 	}

@@ -72,8 +72,9 @@ func (c checks) err() (all error) {
 
 func oneOf[T comparable](value T, allowed ...T) bool { return slices.Contains(allowed, value) }
 
+// validateConfig accepts a config that can subscribe or publish.
 func validateConfig(config amqp.Config) error {
-	if err := config.ValidateSubscriber(); err != nil {
+	if err := config.ValidateSubscriber(); err != nil && config.ValidatePublisher() != nil {
 		return fmt.Errorf("invalid amqp.Config: %w", err)
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 )
 
-// toV2 converts what a subscriber needs of a config.
+// toV2 converts what the preset needs of a config.
 func toV2(c amqp.Config) amqpv2.Config {
 	return amqpv2.Config{
 		Connection: amqpv2.ConnectionConfig{
@@ -35,6 +35,7 @@ func toV2(c amqp.Config) amqpv2.Config {
 			Arguments:    c.Queue.Arguments,
 		},
 		QueueBind: amqpv2.QueueBindConfig(c.QueueBind),
+		Publish:   amqpv2.PublishConfig(c.Publish),
 		Consume: amqpv2.ConsumeConfig{
 			NoRequeueOnNack: c.Consume.NoRequeueOnNack,
 			Consumer:        c.Consume.Consumer,

@@ -54,7 +54,6 @@ func run(uri string, out io.Writer) error {
 	defer cancel()
 	logger := watermill.NopLogger{}
 	config := amqp.NewDurableQueueConfig(uri)
-	config.Publish.ConfirmDelivery = true
 
 	// A service would keep the defaults. This run has queues of its own, so that it touches nobody else's messages.
 	queue := "example-" + watermill.NewShortUUID()[:6]
@@ -81,27 +80,24 @@ func run(uri string, out io.Writer) error {
 	if err := subscriber.SubscribeInitialize(queue); err != nil {
 		return err
 	}
-	if err := publish(config, queue); err != nil {
-		return err
-	}
 
 	// 3 of 3: its middleware.
 	router := message.NewDefaultRouter(logger)
 	router.AddMiddleware(rabbit.Middleware)
 	router.AddConsumerHandler("charge", queue, subscriber, charge)
 
+	// Spillway's publisher fails if a message reaches no queue. Give it to handlers that return messages, too.
+	publisher, err := rabbit.NewPublisher()
+	if err != nil {
+		return err
+	}
+	if err := publisher.Publish(queue, orders...); err != nil {
+		return err
+	}
+
 	stopped := make(chan error, 1)
 	go func() { stopped <- router.Run(ctx) }()
 	waitErr := report.awaitAll(ctx)
 	cancel()
 	return errors.Join(waitErr, <-stopped, report.print(out))
-}
-
-func publish(config amqp.Config, queue string) error {
-	publisher, err := amqp.NewPublisher(config, watermill.NopLogger{})
-	if err != nil {
-		return err
-	}
-	defer publisher.Close()
-	return publisher.Publish(queue, orders...)
 }

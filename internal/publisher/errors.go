@@ -47,26 +47,23 @@ func resultOf(err error) middleware.PublishResult {
 	return middleware.PublishAborted
 }
 
-// Join makes one error of the outcomes of [Publisher.PublishEach], or returns nil.
-// Its text is that of the first failure, and [errors.Is] finds them all.
-func Join(messages []*message.Message, outcomes []error) error {
-	var failures []error
-	var first *message.Message
+// failures returns the messages whose outcome is an error, and one error for them all.
+// Its text is that of the first, and [errors.Is] finds each.
+func failures(messages []*message.Message, outcomes []error) (failed []*message.Message, _ error) {
+	var causes []error
 	for i, err := range outcomes {
 		if err != nil {
-			if failures = append(failures, err); first == nil {
-				first = messages[i]
-			}
+			failed, causes = append(failed, messages[i]), append(causes, err)
 		}
 	}
 	switch {
-	case failures == nil:
-		return nil
+	case failed == nil:
+		return nil, nil
 	case len(messages) == 1:
-		return failures[0]
+		return failed, causes[0]
 	}
-	summary := fmt.Errorf("%d of %d messages failed, first %s: %w", len(failures), len(messages), quotedUUID(first), failures[0])
-	return broker.Mark(summary, errors.Join(failures...))
+	summary := fmt.Errorf("%d of %d messages failed, first %s: %w", len(failed), len(messages), quotedUUID(failed[0]), causes[0])
+	return failed, broker.Mark(summary, errors.Join(causes...))
 }
 
 func quotedUUID(msg *message.Message) string { return strconv.Quote(text.Cut(msg.UUID, 64)) }

@@ -12,10 +12,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/backoff"
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/guard"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/middleware"
 )
 
@@ -49,10 +51,10 @@ type Publisher struct {
 }
 
 // New connects at once, so that a wrong address or login shows at the start, and keeps the connection open until Close.
-func New(config Config) (*Publisher, error) {
+func New(ctx context.Context, config Config) (*Publisher, error) {
 	config.Logger = cmp.Or[watermill.LoggerAdapter](config.Logger, watermill.NopLogger{})
-	connection := broker.NewConnection(config.Broker, "spillway publisher")
-	if _, err := connection.Link(context.Background()); err != nil {
+	connection := broker.NewConnection(config.Broker, "publisher")
+	if _, err := connection.Link(ctx); err != nil {
 		connection.Close()
 		return nil, err
 	}
@@ -69,8 +71,22 @@ func New(config Config) (*Publisher, error) {
 }
 
 // Publish returns nil once the broker has confirmed every message. Each is bounded by its own context.
+// If they are a handler's outputs, the pipeline has those that failed sent again.
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
-	return Join(messages, p.PublishEach(topic, messages, (*message.Message).Context))
+	return pipeline.PublishOutputs(messages, func() (err error) {
+		messages, err = failures(messages, p.publishEach(topic, messages))
+		return err
+	})
+}
+
+// contextOf returns the context that bounds the publish of msg. That of a handler's
+// output may have ended with the handler or with an earlier try, which is no reason to give up.
+func contextOf(msg *message.Message) context.Context {
+	ctx := msg.Context()
+	if ctx.Err() != nil && attempt.InputOf(msg) != nil {
+		return context.WithoutCancel(ctx)
+	}
+	return ctx
 }
 
 // outgoing is one message of a call.
@@ -80,9 +96,9 @@ type outgoing struct {
 	confirmed  func() error
 }
 
-// PublishEach sends the messages in order, each bounded by the context that limit returns for it, and then waits for
-// their confirms. It returns one error or nil for each. If one cannot be marshaled, none is sent.
-func (p *Publisher) PublishEach(topic string, messages []*message.Message, limit func(*message.Message) context.Context) []error {
+// publishEach sends the messages in order, and then waits for their confirms.
+// It returns one error or nil for each. If one cannot be marshaled, none is sent.
+func (p *Publisher) publishEach(topic string, messages []*message.Message) []error {
 	var aborted error
 	if p.enter() {
 		defer p.calls.Done()
@@ -100,7 +116,7 @@ func (p *Publisher) PublishEach(topic string, messages []*message.Message, limit
 	}
 	if aborted == nil {
 		for i, msg := range messages {
-			batch[i].confirmed = p.broker.Send(limit(msg), to, batch[i].publishing)
+			batch[i].confirmed = p.broker.Send(contextOf(msg), to, batch[i].publishing)
 		}
 	}
 
@@ -150,8 +166,17 @@ func withoutBrokersRecords(headers amqp.Table) amqp.Table {
 	return headers
 }
 
-// Health returns an error while the broker cannot be reached or blocks publishing. It does not wait.
-func (p *Publisher) Health() error { return p.connection.Health() }
+// Health returns an error while the broker cannot be reached or blocks publishing, and after Close. It does not wait.
+func (p *Publisher) Health() error {
+	if !p.enter() {
+		return ErrClosed
+	}
+	defer p.calls.Done()
+	if err := p.connection.Health(); err != nil {
+		return fmt.Errorf("cannot publish: %w", err)
+	}
+	return nil
+}
 
 // Close refuses new calls, waits for those under way, and closes the connection. The error is always nil.
 func (p *Publisher) Close() error {

@@ -52,7 +52,7 @@ func newFixture(t *testing.T) *fixture {
 }
 
 func (f *fixture) open() *publisher.Publisher {
-	p, err := publisher.New(f.config)
+	p, err := publisher.New(f.t.Context(), f.config)
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { _ = p.Close() })
 	return p
@@ -221,7 +221,7 @@ func TestHealthFollowsTheBrokerWithoutAPublish(t *testing.T) {
 	proxy.Down()
 	testbroker.Eventually(t, "health is red", func() bool { return p.Health() != nil })
 	assert.ErrorIs(t, p.Publish(f.queue, numbered(1)...), broker.ErrUnreachable)
-	_, err := publisher.New(f.config)
+	_, err := publisher.New(f.t.Context(), f.config)
 	assert.ErrorIs(t, err, broker.ErrUnreachable)
 
 	proxy.Up()

@@ -77,6 +77,9 @@ func comparisons(size sizes) []comparison {
 		someFailing("Delayed retry, Spillway's subscriber, prefetch 1", onSpillways, small),
 		someFailing("Delayed retry, Spillway's subscriber, prefetch 250", onSpillways, base),
 		orderByKey(base),
+		publishing(publishLoad{messages: size.messages, bodySize: size.body, callers: 64, perCall: 1}),
+		publishing(publishLoad{messages: size.messages, bodySize: size.body, callers: 1, perCall: 100}),
+		consumeAndPublish(base),
 		backlog(base),
 	}
 }

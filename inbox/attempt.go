@@ -69,6 +69,16 @@ func (a *txAttempt) run(ctx context.Context, h message.HandlerFunc) ([]*message.
 	return a.commit(ctx, outputs)
 }
 
+// runManual is run for a message that nothing will ack unless the inbox does.
+func (a *txAttempt) runManual(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
+	// A second ManualAck, inside the transaction, waits for the handler's verdict and returns any but an ack as an error.
+	outputs, err := a.run(ctx, middleware.ManualAck(h))
+	if err == nil {
+		a.msg.Ack()
+	}
+	return outputs, err
+}
+
 // claim opens a.tx and inserts the row. For a duplicate it returns the stored outputs, and leaves no transaction open.
 func (a *txAttempt) claim(ctx context.Context) (duplicate bool, stored []byte, err error) {
 	for try := 1; ; try++ {
@@ -99,13 +109,13 @@ func (a *txAttempt) claim(ctx context.Context) (duplicate bool, stored []byte, e
 
 // call gives the handler a twin of the message, so that an ack cannot reach the broker before the commit.
 func (a *txAttempt) call(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
-	ctx, retriesInside := flow.WatchAttempts(ctx, a.msg)
-	twin := message.NewMessageWithContext(context.WithValue(ctx, attemptKey{}, a), a.msg.UUID, a.msg.Payload)
+	ctx, retriedInside := flow.WatchAttempts(context.WithValue(ctx, attemptKey{}, a), a.msg)
+	twin := message.NewMessageWithContext(ctx, a.msg.UUID, a.msg.Payload)
 	twin.Metadata = a.msg.Metadata
 
 	outputs, err := h(twin)
 	switch {
-	case retriesInside():
+	case retriedInside():
 		// A message that was parked in there would look handled, and its replay would be skipped.
 		return nil, middleware.Permanent(errWrongOrder)
 	case flow.Closed(twin.Nacked()):
@@ -178,7 +188,7 @@ func (a *txAttempt) markIfDown(ctx context.Context, err error) error {
 	if down == nil || flow.Cancelled(ctx) {
 		return err
 	}
-	// Side by side, so that a handler's Permanent or Requeue prevails.
+	// Side by side, so that a handler's Requeue prevails.
 	return fmt.Errorf("%w (%w)", err, middleware.Unavailable(fmt.Errorf("the database is unavailable: %w", down)))
 }
 

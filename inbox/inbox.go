@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/preset"
 )
@@ -88,7 +89,7 @@ func (in *Inbox) Middleware(h message.HandlerFunc) message.HandlerFunc {
 			msg:   msg,
 			row:   row{handler: message.HandlerNameFromCtx(msg.Context()), messageID: id},
 		}
-		if underManualAck(msg.Context()) {
+		if attempt.IsManual(msg.Context()) {
 			return a.runManual(msg.Context(), h)
 		}
 		return a.run(msg.Context(), h)

@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"database/sql"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/inbox"
+	"github.com/spillway/spillway/middleware"
 )
 
 const createCharges = `CREATE TABLE charges (id bigserial PRIMARY KEY, message_id text NOT NULL, body bytea NOT NULL)`
@@ -50,4 +52,17 @@ func inInboxWithOutput(_ *sql.DB, once *inbox.Inbox) message.HandlerFunc {
 		_, err := h(msg)
 		return nil, err
 	}
+}
+
+// inBatches inserts a batch in one statement, which is its own transaction.
+func inBatches(db *sql.DB, _ *inbox.Inbox) message.HandlerFunc {
+	h := middleware.Batch{Size: 100, Wait: 50 * time.Millisecond}.Handler(func(ctx context.Context, msgs []*message.Message) error {
+		ids, bodies := make([]string, len(msgs)), make([][]byte, len(msgs))
+		for i, msg := range msgs {
+			ids[i], bodies[i] = msg.UUID, msg.Payload
+		}
+		_, err := db.ExecContext(ctx, `INSERT INTO charges (message_id, body) SELECT * FROM unnest($1::text[], $2::bytea[])`, ids, bodies)
+		return err
+	})
+	return func(msg *message.Message) ([]*message.Message, error) { return nil, h(msg) }
 }

@@ -38,6 +38,11 @@ func comparisons() []comparison {
 		{"Inbox, from the broker, concurrency 16", inboxCost(fromBroker, 16)},
 		{"Inbox, from memory, concurrency 1", inboxCost(fromMemory, 1)},
 		{"Inbox, from memory, concurrency 16", inboxCost(fromMemory, 16)},
+		{"Batches, from the broker", []variant{
+			{"a transaction for each message", fromBroker, 1, inTransaction},
+			{"the same at concurrency 16", fromBroker, 16, inTransaction},
+			{"batches of 100", fromBroker, 1, inBatches},
+		}},
 	}
 }
 

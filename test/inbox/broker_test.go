@@ -111,6 +111,26 @@ func TestService(t *testing.T) {
 			f.requireEachOnce(1, f.broker.Take(f.Receipts, 1))
 		}),
 
+		"pauses while the database is down, and parks nothing": onBroker(func(f *brokerFixture) {
+			f.needsServer()
+			settings := f.settings()
+			settings.Retry.MaxAttempts = 1
+			failed := make(chan struct{}, 1)
+			f.serve(settings, charge, preset.WithObserver(func(event middleware.Event) {
+				if event.Err != nil {
+					select {
+					case failed <- struct{}{}:
+					default:
+					}
+				}
+			}))
+			f.server.Kill()
+			f.broker.Publish("", f.Orders, orders(20, 1)...)
+			testbroker.Receive(f, failed)
+			require.NoError(f, f.server.Start())
+			f.requireEachOnce(20, f.broker.Take(f.Receipts, 20))
+		}),
+
 		"in manual mode acks duplicates": onBroker(func(f *brokerFixture) {
 			settings := f.settings()
 			settings.AcknowledgeMode, settings.Concurrency, settings.Prefetch = preset.AckManual, 1, 1

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
@@ -129,6 +130,16 @@ func TestMisuseFailsClearly(t *testing.T) {
 			once := f.open(inbox.Config{})
 			h := once.Middleware(middleware.Retry{}.Middleware(charge))
 			require.ErrorContains(f, f.fail(h, f.newMessage("a"), permanent), "must be added after")
+			f.requireRolledBack(once)
+		},
+		"the transaction of a batch": func(f *fixture) {
+			batch := middleware.Batch{Size: 1, Wait: time.Second}.Handler(func(ctx context.Context, _ []*message.Message) error {
+				_, err := inbox.Tx(ctx).Exec("INSERT INTO charges VALUES ('a', 'a')")
+				return err
+			})
+			once := f.open(inbox.Config{})
+			h := once.Middleware(func(msg *message.Message) ([]*message.Message, error) { return nil, batch(msg) })
+			require.ErrorContains(f, f.fail(h, f.newMessage("a"), unmarked), "not of a batch")
 			f.requireRolledBack(once)
 		},
 		"a transaction that is kept": func(f *fixture) {

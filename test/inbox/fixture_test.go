@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/inbox"
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/testbroker"
-	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/test/testdb"
 )
 
@@ -169,30 +169,16 @@ func (f *fixture) runRouter(router *message.Router) {
 	})
 }
 
-// mark is how an error is marked for Spillway's middleware.
-type mark string
-
 const (
-	unmarked    mark = "unmarked"
-	permanent   mark = "permanent"
-	requeue     mark = "requeue"
-	unavailable mark = "unavailable"
+	unmarked    = attempt.Unmarked
+	permanent   = attempt.NoRetry
+	requeue     = attempt.Requeue
+	unavailable = attempt.Unavailable
 )
 
-// markOf tells the marks by their effects. No test here uses RetryAfter or Discard, which would pass for Unavailable.
-func markOf(err error) mark {
-	allPermanent := middleware.Classifier(func(error) bool { return true })
-	_, classified := allPermanent.Middleware(func(*message.Message) ([]*message.Message, error) { return nil, err })(message.NewMessage("", nil))
-	switch {
-	case middleware.IsPermanent(err):
-		return permanent
-	case middleware.IsPermanent(classified):
-		return unmarked
-	case !middleware.IsPermanent(errors.Join(err, middleware.Permanent(errDeclined))):
-		return requeue
-	}
-	return unavailable
-}
+type mark = attempt.Directive
+
+func markOf(err error) mark { return attempt.MarkOf(err).Directive }
 
 // fail requires h to fail on msg with an error so marked.
 func (f *fixture) fail(h message.HandlerFunc, msg *message.Message, want mark) error {

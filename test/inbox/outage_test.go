@@ -37,7 +37,7 @@ func TestDatabase(t *testing.T) {
 			_, err := charge(msg)
 			return err
 		}),
-		"that dies leaves a permanent error permanent": diesInHandler(permanent, func(*message.Message) error {
+		"that dies is unavailable, though the handler blames the message": diesInHandler(unavailable, func(*message.Message) error {
 			return middleware.Permanent(errDeclined)
 		}),
 

@@ -96,7 +96,7 @@ func Check(ctx context.Context, config Config) (Report, error) {
 		return Report{}, err
 	}
 	c.planPolicies()
-	return Report{VirtualHost: api.virtualHost, Queues: len(c.queuesInScope()), Findings: c.sortedFindings()}, nil
+	return Report{VirtualHost: api.virtualHost, Queues: len(c.queuesInScope()), Findings: c.sortedFindings(), WaitQueues: c.waitQueues()}, nil
 }
 
 func validate(t preset.Topology) error {

@@ -76,6 +76,7 @@ func TestASoundVirtualHostHasNoFindings(t *testing.T) {
 			report := s.expect()
 
 			assert.NoError(t, report.Err())
+			report.WaitQueues = nil // The console's tests cover these.
 			assert.Equal(t, doctor.Report{VirtualHost: s.VirtualHost.VirtualHost, Queues: test.queues, Findings: []doctor.Finding{}}, report)
 		})
 	}

@@ -183,6 +183,15 @@ func (l *layout) queuesInScope() []*queue {
 	return queues
 }
 
+func (l *layout) waitQueues() (names []string) {
+	for _, h := range inOrder(l.holders) {
+		if h.role == waitQueue {
+			names = append(names, h.Name)
+		}
+	}
+	return names
+}
+
 func expand(d preset.Destination, work string) preset.Destination {
 	fill := func(name string) string { return strings.ReplaceAll(name, queuePlaceholder, work) }
 	return preset.Destination{Exchange: fill(d.Exchange), RoutingKey: fill(d.RoutingKey), Queue: fill(d.Queue)}

@@ -13,6 +13,8 @@ type Report struct {
 	Queues int `json:"queues"`
 	// Findings has the gravest first. It is empty on a sound broker.
 	Findings []Finding `json:"findings"`
+	// WaitQueues names the wait queues that were checked, which an AMQP client has no way to list.
+	WaitQueues []string `json:"-"`
 }
 
 // Err returns nil unless a finding is a [Danger] or [Unknown]. The error describes the gravest, and counts the rest.

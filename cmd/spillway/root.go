@@ -70,7 +70,7 @@ be replayed, 4 an ID was not found, 130 interrupted.`,
 
 	root.AddCommand(a.statsCommand(), a.listCommand(), a.showCommand(),
 		a.replayCommand(), a.dropCommand(), a.exportCommand(), a.importCommand())
-	root.AddCommand(a.doctorCommand())
+	root.AddCommand(a.doctorCommand(), a.consoleCommand())
 	return root
 }
 

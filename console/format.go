@@ -1,0 +1,63 @@
+package console
+
+import (
+	"cmp"
+	"html/template"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/spillway/spillway/internal/text"
+)
+
+const (
+	maxLine  = 400
+	maxBlock = 128 << 10
+)
+
+// html/template keeps untrusted text from becoming markup. line and lines also spell out what is invisible, or reorders the text around it.
+var templateFunctions = template.FuncMap{
+	"line":     func(s string) string { return text.Line(s, maxLine) },
+	"lines":    func(s string) string { return text.Block(s, maxBlock) },
+	"reason":   func(s string) string { return cmp.Or(text.Line(s, maxLine), "No error is recorded") },
+	"origin":   func(s string) string { return cmp.Or(text.Line(s, maxLine), "unknown queue") },
+	"sentence": sentence,
+	"number":   number,
+	"counted":  counted,
+	"size":     func(bytes int) string { return humanize.IBytes(uint64(bytes)) },
+	"moment":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+	"age":      age,
+	"link":     link,
+}
+
+func number(n int) string { return humanize.Comma(int64(n)) }
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+func age(t time.Time) string {
+	if time.Since(t) < time.Minute {
+		return "just now"
+	}
+	return humanize.Time(t)
+}
+
+// sentence turns an error or a warning into a sentence.
+func sentence(cause any) string {
+	s, _ := cause.(string)
+	if err, ok := cause.(error); ok {
+		s = err.Error()
+	}
+	first, size := utf8.DecodeRuneInString(s)
+	if size == 0 {
+		return ""
+	}
+	return strings.TrimSuffix(text.Line(string(unicode.ToUpper(first))+s[size:], 4*maxLine), ".") + "."
+}

@@ -1,0 +1,147 @@
+package console
+
+import (
+	"errors"
+	"net/http"
+	"path"
+	"strconv"
+	"time"
+
+	"github.com/spillway/spillway/errorqueue"
+)
+
+const (
+	// versionHeader is how the script says which content it has, so that a poll repeats no search.
+	versionHeader = "Console-Version"
+
+	idlePoll = 2 * time.Second
+	busyPoll = 300 * time.Millisecond
+	// oldAge is when a snapshot is called old although the depth is the same: as many may have come as gone.
+	oldAge = 10 * time.Minute
+)
+
+// page is what the layout shows around every page.
+type page struct {
+	Title string
+	// Broker and Queue are empty on a page that anybody may see.
+	Broker, Queue string
+	// Self is the page's own URL.
+	Self   string
+	May    permissions
+	Status *status
+	// Version changes when Content does. The script replaces the content only then.
+	Version string
+	// Unchanged means that the script has this version, and that Content is left out.
+	Unchanged bool
+	// Poll is the time until the script asks again, or zero for never.
+	Poll time.Duration
+	// Waits is set while a browser without the script should reload by itself.
+	Waits bool
+	// Content is nil until the queue has been read.
+	Content any
+}
+
+type permissions struct{ Replay, Edit, Drop, Export bool }
+
+// Any reports whether anything may be done to several messages.
+func (p permissions) Any() bool { return p.Replay || p.Drop || p.Export }
+
+// status says how far a page can be trusted.
+type status struct {
+	queueState
+	// Unreachable is why the broker cannot be asked, if it cannot.
+	Unreachable error
+	// HasSnapshot is set if the fields below are.
+	HasSnapshot bool
+	ReadAt      time.Time
+	IsOld       bool
+	// Shown and LeftOut count the messages in the snapshot and those that did not fit.
+	Shown, LeftOut int
+	// Depth is how many the queue holds now, if IsStale says that this is not their sum.
+	Depth   int
+	IsStale bool
+}
+
+func (s status) IsMissing() bool { return errors.Is(s.Err, errorqueue.ErrNoQueue) }
+func (s status) IsInUse() bool   { return errors.Is(s.Err, errorqueue.ErrBusy) }
+
+// newPage returns a page with no status.
+func (c *Console) newPage(r *request, title string) page {
+	may := func(action Action) bool { return c.config.Authorize(r.Request, action) }
+	_, name := path.Split(r.URL.Path)
+	return page{
+		Title:  title,
+		Broker: c.address.String(),
+		Queue:  r.queue.name,
+		Self:   name + "?" + r.URL.RawQuery,
+		May:    permissions{may(Replay), may(Edit), may(Drop), may(Export)},
+	}
+}
+
+// showSnapshot renders a page whose content comes from the snapshot, or else says why there is none yet.
+func (c *Console) showSnapshot(r *request, name string, p page, content func(*snapshot, *page) (status int, err error)) error {
+	s := r.view()
+	p.Status, p.Poll = c.status(r), idlePoll
+	if r.state.Scanning && r.state.Err == nil {
+		p.Poll = busyPoll
+	}
+	code := http.StatusOK
+	if s == nil {
+		p.Waits = p.Waits || r.state.Scanning || r.state.WillRetry()
+	} else {
+		p.Version = s.version
+		if p.Unchanged = r.Header.Get(versionHeader) == s.version; !p.Unchanged {
+			var err error
+			if code, err = content(s, &p); err != nil {
+				return err
+			}
+		}
+	}
+	r.release()
+	return render(r.w, code, name, p)
+}
+
+func (c *Console) status(r *request) *status {
+	st := &status{queueState: r.state}
+	var now depth
+	depths, countedAt := c.monitor.parked.get()
+	for _, d := range depths {
+		if d.Name == r.queue.name {
+			now = d
+		}
+	}
+	if now.isUnreachable() {
+		st.Unreachable = now.Err
+	}
+	if s := r.state.snapshot; s != nil {
+		st.HasSnapshot, st.ReadAt, st.IsOld = true, s.readAt, time.Since(s.readAt) > oldAge
+		st.Shown, st.LeftOut, st.Depth = len(s.entries), s.leftOut, now.Ready
+		isExact := (now.Err == nil || now.IsMissing()) && !now.Partial && countedAt.After(s.madeAt) && !r.state.isBusy()
+		st.IsStale = isExact && now.Ready != s.depth()
+	}
+	return st
+}
+
+// pager is the position in a long list.
+type pager struct {
+	// From and To count from 1.
+	From, To, Total int
+	// Previous and Next are URLs, or empty.
+	Previous, Next string
+}
+
+// paginate shows the last page for a number past the end, since a list shrinks as it is worked through.
+func paginate(r *request, pageName string, total, size int) pager {
+	last := max((total+size-1)/size, 1)
+	number, _ := strconv.Atoi(r.Form.Get("page"))
+	number = min(max(number, 1), last)
+	linkTo := func(number int) string {
+		if number < 1 || number > last {
+			return ""
+		}
+		query := r.URL.Query()
+		query.Set("page", strconv.Itoa(number))
+		return pageName + "?" + query.Encode()
+	}
+	return pager{From: (number-1)*size + 1, To: min(number*size, total), Total: total, Previous: linkTo(number - 1), Next: linkTo(number + 1)}
+}

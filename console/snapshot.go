@@ -1,0 +1,134 @@
+package console
+
+import (
+	"cmp"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// store is what one scan has read.
+type store struct {
+	summaries, details *spool
+	readAt             time.Time
+	// leftOut counts the messages that did not fit, and cutBodies those with more than maxBody.
+	leftOut, cutBodies int
+	// suggestions holds values of the filter's fields, by the field's name.
+	suggestions map[string][]string
+	// readers counts the requests that use the spools.
+	readers sync.WaitGroup
+}
+
+func (s *store) close() {
+	s.readers.Wait()
+	s.summaries.close()
+	s.details.close()
+}
+
+// snapshot is the messages of a store that no action has removed since. It never changes.
+type snapshot struct {
+	*store
+	version string
+	madeAt  time.Time
+	// entries are in the queue's order, and groups has the largest first.
+	entries []entry
+	groups  []tally
+}
+
+// entry is all that a message takes up in memory.
+type entry struct {
+	id    string
+	group *group
+	// failedAt is in Unix seconds, and may be noTime.
+	failedAt int64
+	// summary and details are offsets in the spools.
+	summary, details int64
+}
+
+var noTime = time.Time{}.Unix()
+
+// group is an errorqueue.Group, without its counts.
+type group struct{ ID, Origin, Error string }
+
+// tally counts some messages of a group.
+type tally struct {
+	*group
+	Count int
+	// last is the latest of their entries' failedAt.
+	last int64
+}
+
+func (t tally) LastFailedAt() time.Time { return time.Unix(t.last, 0).UTC() }
+
+func newSnapshot(store *store, entries []entry) *snapshot {
+	return &snapshot{store: store, version: rand.Text(), madeAt: time.Now(), entries: entries, groups: tallies(entries)}
+}
+
+func tallies(entries []entry) []tally {
+	var all []tally
+	places := map[*group]int{}
+	for _, e := range entries {
+		at, known := places[e.group]
+		if !known {
+			at, places[e.group] = len(all), len(all)
+			all = append(all, tally{group: e.group, last: noTime})
+		}
+		all[at].Count++
+		all[at].last = max(all[at].last, e.failedAt)
+	}
+	slices.SortFunc(all, func(a, b tally) int { return cmp.Or(b.Count-a.Count, strings.Compare(a.ID, b.ID)) })
+	return all
+}
+
+// depth is how many messages the queue holds, if nobody else has changed it.
+func (s *snapshot) depth() int { return len(s.entries) + s.leftOut }
+
+// partition picks one entry for each of ids. Messages that are alike share an ID, so an ID can be there twice.
+func (s *snapshot) partition(ids []string) (picked, rest []entry) {
+	wanted := make(map[string]int, len(ids))
+	for _, id := range ids {
+		wanted[id]++
+	}
+	rest = make([]entry, 0, max(len(s.entries)-len(ids), 0))
+	for _, e := range s.entries {
+		if wanted[e.id] > 0 {
+			wanted[e.id]--
+			picked = append(picked, e)
+		} else {
+			rest = append(rest, e)
+		}
+	}
+	return picked, rest
+}
+
+func (s *snapshot) find(id string) (entry, bool) {
+	at := slices.IndexFunc(s.entries, func(e entry) bool { return e.id == id })
+	if at < 0 {
+		return entry{}, false
+	}
+	return s.entries[at], true
+}
+
+func (s *snapshot) load(e entry) (m message, err error) {
+	summary, err := s.summaries.at(e.summary)
+	if err != nil {
+		return m, err
+	}
+	details, err := s.details.at(e.details)
+	if err != nil {
+		return m, err
+	}
+	m.ID = e.id
+	m.readHeaders(m.readSummary(summary), nil)
+	m.readDetails(details)
+	return m, nil
+}
+
+// discard waits for the readers, and deletes the files. A nil snapshot is left alone.
+func (s *snapshot) discard() {
+	if s != nil {
+		s.close()
+	}
+}

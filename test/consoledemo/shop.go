@@ -1,0 +1,218 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/preset"
+)
+
+const (
+	incidentOrders = 2400
+	// The shop's later orders are bounded too, at about an hour's worth.
+	laterOrders = 3600
+)
+
+type order struct {
+	ID       int      `json:"order"`
+	Customer string   `json:"customer"`
+	Amount   int      `json:"amount_cents"`
+	Currency string   `json:"currency"`
+	Items    []item   `json:"items"`
+	Address  *address `json:"address"`
+}
+
+type item struct {
+	SKU      string `json:"sku"`
+	Quantity int    `json:"quantity"`
+}
+
+type address struct {
+	Postcode string `json:"postcode"`
+	Country  string `json:"country"`
+}
+
+// shop publishes orders, and consumes them through Spillway.
+type shop struct {
+	settings  preset.Settings
+	rabbit    *preset.Preset
+	publisher *amqp.Publisher
+	router    *message.Router
+	orders    int
+
+	// elapsed is the part of the incident that is over, in thousandths.
+	elapsed atomic.Int64
+	// recovered counts the replayed messages that have succeeded since the last report.
+	recovered atomic.Int64
+}
+
+func openShop(ctx context.Context, url string) (s *shop, err error) {
+	logger := watermill.NopLogger{}
+	s = &shop{settings: preset.DefaultSettings()}
+	s.settings.Concurrency = 32
+	s.settings.Retry.InitialInterval = 50 * time.Millisecond
+	patient := s.settings.Policy
+	patient.DelayedRetry = []time.Duration{2 * time.Minute}
+
+	config := amqp.NewDurableQueueConfig(url)
+	if s.rabbit, err = preset.New(config, s.settings, logger, preset.ForHandler("send-receipt", patient)); err != nil {
+		return nil, err
+	}
+	subscriber, err := s.rabbit.NewSubscriber()
+	if err != nil {
+		return nil, err
+	}
+	if s.publisher, err = amqp.NewPublisher(config, logger); err != nil {
+		return nil, err
+	}
+	s.router = message.NewDefaultRouter(logger)
+	s.router.AddMiddleware(s.rabbit.Middleware)
+	s.router.AddConsumerHandler("charge-card", "payments", subscriber, s.handler(s.charge))
+	s.router.AddConsumerHandler("book-carrier", "shipments", subscriber, s.handler(s.ship))
+	s.router.AddConsumerHandler("send-receipt", "receipts", subscriber, s.handler(s.mail))
+	stopped := make(chan error, 1)
+	go func() { stopped <- s.router.Run(ctx) }()
+	select {
+	case <-s.router.Running():
+		return s, nil
+	case err := <-stopped:
+		return nil, errors.Join(err, errors.New("the shop did not start"))
+	}
+}
+
+func (s *shop) close() {
+	_ = s.router.Close()
+	_ = s.publisher.Close()
+	_ = s.rabbit.Close()
+}
+
+func (s *shop) handler(handle func(order) error) message.NoPublishHandlerFunc {
+	return func(msg *message.Message) error {
+		var o order
+		if err := middleware.DecodeJSON(msg, &o); err != nil {
+			return err
+		}
+		err := handle(o)
+		if delivery, _ := preset.DeliveryFromCtx(msg.Context()); err == nil && delivery.Headers[header.HistoryName] != nil {
+			s.recovered.Add(1)
+		}
+		return err
+	}
+}
+
+// isHit reports whether a fault that peaks at some part of the incident hits an order now. None does afterwards.
+func (s *shop) isHit(o order, peak, width, share float64) bool {
+	elapsed := float64(s.elapsed.Load()) / 1000
+	luck := rand.New(rand.NewPCG(uint64(o.ID), math.Float64bits(peak))).Float64()
+	return elapsed < 1 && luck < share*math.Exp(-math.Pow((elapsed-peak)/width, 2))
+}
+
+func (s *shop) charge(o order) error {
+	switch {
+	case o.Currency != "EUR" && o.Currency != "USD":
+		return fmt.Errorf("charge order %d: no exchange rate for currency %q", o.ID, o.Currency)
+	case s.isHit(o, 0.45, 0.2, 0.9):
+		return fmt.Errorf("charge order %d: Post \"https://bank.example/v2/charges\": connection refused", o.ID)
+	}
+	return nil
+}
+
+func (s *shop) ship(o order) error {
+	// This panics on an order with no address.
+	if o.Address.Country != "" && s.isHit(o, 0.7, 0.14, 0.35) {
+		return fmt.Errorf("book carrier for order %d: context deadline exceeded", o.ID)
+	}
+	return nil
+}
+
+func (s *shop) mail(o order) error {
+	if s.isHit(o, 0.6, 0.2, 0.15) {
+		return fmt.Errorf("mail to %s: 451 try again later", o.Customer)
+	}
+	return nil
+}
+
+func (s *shop) haveIncident(ctx context.Context, length time.Duration) error {
+	start := time.Now()
+	for i := range incidentOrders {
+		s.elapsed.Store(int64(1000 * i / incidentOrders))
+		if err := s.takeOrder(true); err != nil {
+			return err
+		}
+		if err := sleep(ctx, time.Until(start.Add(length*time.Duration(i)/incidentOrders))); err != nil {
+			return err
+		}
+	}
+	s.elapsed.Store(1000)
+	// The last failures have attempts left.
+	return sleep(ctx, time.Second)
+}
+
+// carryOn takes sound orders, and says when replayed ones succeed.
+func (s *shop) carryOn(ctx context.Context) error {
+	for sleep(ctx, time.Second) == nil {
+		if s.orders < incidentOrders+laterOrders {
+			if err := s.takeOrder(false); err != nil {
+				return err
+			}
+		}
+		if n := s.recovered.Swap(0); n > 0 {
+			log.Printf("Replayed messages that the shop has now handled: %d", n)
+		}
+	}
+	return nil
+}
+
+func (s *shop) takeOrder(mayBeFlawed bool) error {
+	s.orders++
+	o := order{
+		ID: 48_000 + s.orders, Customer: fmt.Sprintf("cus_%06d", rand.N(1_000_000)), Amount: 499 + 100*rand.N(240), Currency: "EUR",
+		Items:   []item{{fmt.Sprintf("KT-%04d", rand.N(10_000)), 1 + rand.N(3)}},
+		Address: &address{fmt.Sprintf("%05d", 10_000+rand.N(80_000)), "DE"},
+	}
+	if mayBeFlawed && rand.N(40) == 0 {
+		o.Currency = "EURO"
+	}
+	if mayBeFlawed && rand.N(110) == 0 {
+		o.Address = nil
+	}
+	body, err := json.Marshal(o)
+	if err != nil {
+		return err
+	}
+	if mayBeFlawed && s.orders%400 == 0 {
+		body = append(body[:len(body)-1], ",}"...)
+	}
+	trace := fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64())
+	for _, topic := range []string{"payments", "shipments", "receipts"} {
+		msg := message.NewMessage(watermill.NewUUID(), body)
+		msg.Metadata.Set("tenant", []string{"north", "south", "west"}[o.ID%3])
+		msg.Metadata.Set("traceparent", fmt.Sprintf("00-%s-%016x-01", trace, rand.Uint64()))
+		if err := s.publisher.Publish(topic, msg); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -15,9 +15,7 @@ const (
 
 // overview is the first page.
 type overview struct {
-	// Parked has a depth for each queue, which is unknown unless Counted is set.
-	Parked  []tile
-	Counted bool
+	Parked []tile
 	// Waiting and Checkup are nil until the broker has answered.
 	Waiting *waitDepths
 	Checkup *checkup
@@ -33,7 +31,8 @@ type overview struct {
 
 type tile struct {
 	depth
-	Role string
+	IsCounted bool
+	Role      string
 }
 
 type groupRow struct {
@@ -45,11 +44,10 @@ type groupRow struct {
 func (c *Console) overview(r *request) error {
 	o := &overview{HasDoctor: c.config.ManagementURL != ""}
 	depths, countedAt := c.monitor.parked.get()
-	o.Counted = !countedAt.IsZero()
 	for i, q := range c.queues {
-		t := tile{depth{Name: q.name}, "Error queue"}
-		if o.Counted {
-			t.depth = depths[i]
+		t := tile{depth: depth{Name: q.name}, Role: "Error queue"}
+		if t.Ready, t.IsCounted = q.depthSeenSince(countedAt); !t.IsCounted && !countedAt.IsZero() {
+			t.depth, t.IsCounted = depths[i], true
 		}
 		if q.name == c.config.Settings.Topology.DeadLetter.Queue {
 			t.Role = "Dead-letter queue"
@@ -64,7 +62,7 @@ func (c *Console) overview(r *request) error {
 	}
 
 	p := c.newPage(r, "Failed messages")
-	p.Content, p.Waits = o, !o.Counted
+	p.Content, p.Waits = o, countedAt.IsZero()
 	return c.showSnapshot(r, "overview", p, func(s *snapshot, _ *page) (int, error) {
 		o.Total, o.Chart = len(s.entries), newChart(s, r.queue.name)
 		o.Pager = paginate(r, "./", len(s.groups), groupsPerPage)

@@ -85,6 +85,19 @@ func (q *parkingQueue) view() (state queueState, release func()) {
 	return q.state, q.state.snapshot.readers.Done
 }
 
+// depthSeenSince returns the depth by the console's own work, if that is later than t. The broker cannot count a queue that is being read.
+func (q *parkingQueue) depthSeenSince(t time.Time) (depth int, seen bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch s := q.state; {
+	case s.Scanning:
+		return s.Progress.Total, s.Progress.Total > 0
+	case s.snapshot != nil && s.Job == nil && len(s.Warnings) == 0 && s.snapshot.madeAt.After(t) && time.Since(s.snapshot.madeAt) < maxLag:
+		return s.snapshot.depth(), true
+	}
+	return 0, false
+}
+
 // scanIfNeeded starts the first scan, or one more try of a scan that could not begin.
 func (q *parkingQueue) scanIfNeeded() {
 	q.mu.Lock()

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -74,6 +75,13 @@ func (b *tab) open(url string) {
 func (b *tab) press(keys string) {
 	b.t.Helper()
 	run(b, chromedp.KeyEvent(keys))
+}
+
+// shortcut is press for a key that the page may keep from being typed, which press would type anyway.
+func (b *tab) shortcut(key string) {
+	b.t.Helper()
+	_, err := chromedp.Call(b.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: key, Text: key})
+	require.NoError(b.t, err)
 }
 
 // follow does something that leads to another page, and waits for that page.

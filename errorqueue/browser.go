@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -33,9 +34,10 @@ const (
 // Once that is cancelled its messages stay unacknowledged in the broker, and cost no memory here.
 // Closing their channel hands them back in order, which a nack does not.
 type browser struct {
-	link    *broker.Link
-	queue   string
-	timeout time.Duration
+	link     *broker.Link
+	queue    string
+	timeout  time.Duration
+	spooling *sync.Mutex
 
 	depth    Depth
 	traits   traits
@@ -61,7 +63,7 @@ func (q *Queue) browse(ctx context.Context) (*browser, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &browser{link: link, queue: q.name, timeout: q.timeout, batchLimit: maxBatch}
+	b := &browser{link: link, queue: q.name, timeout: q.timeout, spooling: q.spooling, batchLimit: maxBatch}
 	began := time.Now()
 	if b.depth, err = q.count(ctx, q.reading, q.name); err != nil {
 		return nil, err
@@ -137,7 +139,7 @@ func (b *browser) replaceConsumer(size int) error {
 			return err
 		}
 		b.subscriptions++
-		next, err := h.consume(b.queue, "spillway-"+strconv.Itoa(b.subscriptions), min(size, b.batchLimit, b.arrivals.unread()))
+		next, err := h.consume(b.queue, "spillway-"+strconv.Itoa(b.subscriptions), min(size, b.batchLimit, b.arrivals.unread()), b.spooling)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package errorqueue
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,7 +22,7 @@ type consumer struct {
 	spool    spool
 }
 
-func (h *holder) consume(queue, tag string, prefetch int) (*consumer, error) {
+func (h *holder) consume(queue, tag string, prefetch int, pause *sync.Mutex) (*consumer, error) {
 	if err := h.channel.Qos(prefetch, 0, false); err != nil {
 		return nil, h.explain(err)
 	}
@@ -31,7 +32,7 @@ func (h *holder) consume(queue, tag string, prefetch int) (*consumer, error) {
 		return nil, h.explain(err)
 	}
 	h.batches++
-	c := &consumer{holder: h, tag: tag, prefetch: prefetch, batch: make(chan held, prefetch)}
+	c := &consumer{holder: h, tag: tag, prefetch: prefetch, batch: make(chan held, prefetch), spool: spool{pause: pause}}
 	go c.collect(deliveries, since)
 	return c, nil
 }

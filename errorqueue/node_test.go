@@ -20,7 +20,7 @@ import (
 type node struct{ *testbroker.Node }
 
 func TestOnABrokerOfItsOwn(t *testing.T) {
-	if os.Getenv("SPILLWAY_TEST_ALL") == "" {
+	if os.Getenv("SPILLWAY_TEST_ALL") != "1" {
 		t.Skip("slow: set SPILLWAY_TEST_ALL=1")
 	}
 	t.Parallel()

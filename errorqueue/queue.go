@@ -21,6 +21,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -79,6 +80,8 @@ type Queue struct {
 	// costs its connection. Neither may happen to the one that holds messages. Each is dialled when first needed.
 	reading, writing, counting *broker.Connection
 	publisher                  *broker.Publisher
+	// spooling pauses the connections that receive messages while it is locked.
+	spooling *sync.Mutex
 }
 
 // Open connects to the broker and checks that the queue exists.
@@ -87,7 +90,8 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 		return nil, fmt.Errorf("the timeout is %s, and must not be negative", config.Timeout)
 	}
 	reach := broker.Config{URI: config.URL, TLS: config.TLS, Timeout: cmp.Or(config.Timeout, defaultTimeout)}
-	filtered, err := unreadable.Filtered(reach)
+	spooling := new(sync.Mutex)
+	filtered, err := unreadable.Filtered(reach, spooling)
 	if err != nil {
 		return nil, err
 	}
@@ -98,6 +102,7 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 		reading:  broker.NewConnection(filtered, "spillway error queue reader"),
 		writing:  broker.NewConnection(reach, "spillway error queue publisher"),
 		counting: broker.NewConnection(filtered, "spillway error queue counter"),
+		spooling: spooling,
 		warn:     config.Warn,
 	}
 	q.publisher = broker.NewPublisher(q.writing)

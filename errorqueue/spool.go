@@ -3,12 +3,15 @@ package errorqueue
 import (
 	"fmt"
 	"os"
+	"sync"
 )
 
-// spool keeps bodies in a temporary file that only the user can read. The zero spool has no file yet.
+// spool keeps bodies in a temporary file that only the user can read. The file is made for the first body.
 type spool struct {
-	file *os.File
-	size int64
+	// pause stops deliveries during a write. The client would buffer all that the network brings faster than the disk takes it.
+	pause *sync.Mutex
+	file  *os.File
+	size  int64
 }
 
 // spooledBody is a body in a spool, or why it could not be put there. The zero value is no body.
@@ -20,6 +23,8 @@ type spooledBody struct {
 }
 
 func (s *spool) add(body []byte) spooledBody {
+	s.pause.Lock()
+	defer s.pause.Unlock()
 	if s.file == nil {
 		file, err := os.CreateTemp("", "spillway-")
 		if err != nil {

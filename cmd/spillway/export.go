@@ -68,7 +68,7 @@ func writeNewFile(path string, write func(io.Writer) error) error {
 	if errors.Is(err, errorqueue.ErrDeliveryLimit) {
 		return advise(err, "What was read is in "+oneLine(file.Name())+", which may be its last copy.")
 	}
-	defer os.Remove(file.Name())
+	defer func() { _ = os.Remove(file.Name()) }()
 	if err != nil || os.Link(file.Name(), path) == nil {
 		return err
 	}

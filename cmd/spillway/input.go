@@ -26,7 +26,7 @@ func (t *terminal) withInput(path string, work func(io.ReadSeeker) error) error 
 	}
 	// Without a name, the file is gone even after a kill. Windows refuses until it is closed.
 	if os.Remove(recording.Name()) != nil {
-		defer os.Remove(recording.Name())
+		defer func() { _ = os.Remove(recording.Name()) }()
 	}
 	defer recording.Close()
 	return work(&recorded{source: source, file: recording})

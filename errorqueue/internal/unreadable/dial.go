@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"strconv"
+	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -16,10 +17,11 @@ import (
 )
 
 // Filtered returns a config that reaches the same broker through the filter.
+// While pause is locked, its connections read nothing.
 //
 // The filter has to sit between TLS and the client, which has no hook there.
 // So the client is given a plain URL, and TLS is set up as it would have done.
-func Filtered(config broker.Config) (broker.Config, error) {
+func Filtered(config broker.Config, pause *sync.Mutex) (broker.Config, error) {
 	if _, err := config.Address(); err != nil {
 		return config, err
 	}
@@ -42,7 +44,7 @@ func Filtered(config broker.Config) (broker.Config, error) {
 			// The handshake is made on the first write, where a timeout can cut it short.
 			stream = tls.Client(socket, secure)
 		}
-		return &conn{Conn: socket, reader: newFilter(stream), writer: stream}, nil
+		return &conn{Conn: socket, reader: newFilter(stream), writer: stream, pause: pause}, nil
 	}
 	return broker.Config{URI: plain.String(), Timeout: config.Timeout, AMQP: &amqp.Config{Dial: dial, FrameSize: maxFrame}}, nil
 }
@@ -52,9 +54,16 @@ type conn struct {
 	net.Conn
 	reader io.Reader
 	writer io.Writer
+	pause  *sync.Mutex
 }
 
-func (c *conn) Read(p []byte) (int, error)  { return c.reader.Read(p) }
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.reader.Read(p)
+	c.pause.Lock()
+	defer c.pause.Unlock()
+	return n, err
+}
+
 func (c *conn) Write(p []byte) (int, error) { return c.writer.Write(p) }
 
 // tlsConfig returns nil for a URL without TLS. The files are read for each connection, as they may have been renewed.

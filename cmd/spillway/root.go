@@ -51,8 +51,8 @@ Looking removes nothing, but a quorum queue counts each look as a delivery, and
 by default RabbitMQ 4 drops a message at the 21st. The parking queues that
 Spillway declares are safe. Raise the delivery limit of any other first.
 
-Exit codes: 0 done, 1 failed, 2 wrong command line, 3 some messages could not
-be replayed, 4 an ID was not found, 130 interrupted.`,
+Exit codes: 0 done, 1 failed, 2 wrong command line, 3 some messages were
+kept, 4 an ID was not found, 130 interrupted.`,
 		Example: `  spillway stats
   spillway list --match "connection refused"
   spillway replay --origin payments --rate 50`,

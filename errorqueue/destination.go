@@ -7,6 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/topology"
 )
 
 // ErrNoOrigin is why Replay keeps a message that does not say which queue it failed in. Set ReplayOptions.To.
@@ -44,7 +45,7 @@ func (q *Queue) survey(ctx context.Context, name string) *destination {
 
 // returnExchange returns the name of the queue's return exchange, unless it is sure that there is none.
 func (q *Queue) returnExchange(ctx context.Context, queue string) string {
-	name := queue + ".return"
+	name := topology.ReturnExchange(queue)
 	if !isShortString(name) {
 		return ""
 	}

@@ -49,6 +49,9 @@ func (n *session) close() {
 func (n *session) closeForSuccessor(ctx context.Context) {
 	before, err := n.consumers(ctx)
 	n.close()
+	if n.acks.unsettled() == 0 {
+		return
+	}
 	for deadline := time.Now().Add(returnPatience); err == nil && time.Now().Before(deadline); {
 		var now int
 		if now, err = n.consumers(ctx); now < before || !flow.Sleep(returnPatience/50, ctx.Done()) {

@@ -90,6 +90,18 @@ func (s *Subscription) awaitDemand(ctx context.Context) int {
 	}
 }
 
+// cancelBeforeGrowing keeps the ack of a probe that has ended a pause from fetching one more message.
+// Given back when this session ends, that one would go behind the others that a quorum queue has got back.
+func (n *session) cancelBeforeGrowing() {
+	if n.prefetch >= n.Consume.Qos.PrefetchCount {
+		return
+	}
+	if wanted, _ := n.wantedPrefetch(); wanted > n.prefetch {
+		n.stopIntake(errResize)
+		_ = n.link.Bounded(func() error { return n.channel.Cancel(n.tag, false) })
+	}
+}
+
 // awaitResize returns when the intake has ended, which it does itself if the prefetch is to change.
 func (n *session) awaitResize() {
 	for n.intake.Err() == nil {

@@ -174,6 +174,7 @@ func (n *session) afterNack(d *delivery) verdict {
 }
 
 func (n *session) settle(d *delivery, v verdict) {
+	n.cancelBeforeGrowing()
 	switch v {
 	case ack:
 		n.acks.ack(d.Raw.DeliveryTag)

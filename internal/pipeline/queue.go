@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -32,6 +33,7 @@ type Queue struct {
 
 	stuck, earlyReturn health.Notice
 	timeouts           timeouts
+	renewing           atomic.Bool
 	warnReordered      sync.Once
 }
 

@@ -91,7 +91,7 @@ func (d *Delivery) Renew(ctx context.Context) error { return d.copyToTail(ctx, n
 // One that cannot be renewed is handled as usual.
 func (d *Delivery) renewIfNearLimit() bool {
 	q, s := d.Queue, &d.state
-	if !q.NearLimit(d.Raw.Headers) || flow.Closed(s.Message.Acked()) {
+	if !q.needsRenewal(d.Raw.Headers) || flow.Closed(s.Message.Acked()) {
 		return false
 	}
 	live, release := flow.WithoutDeadline(s.Context())
@@ -107,6 +107,19 @@ func (d *Delivery) renewIfNearLimit() bool {
 		})
 	}
 	return true
+}
+
+// needsRenewal is true for a message near the limit, and for the returned messages that follow it.
+// Otherwise one with a lower count could stop the handler while others reach the limit behind it, in the prefetch.
+func (q *Queue) needsRenewal(headers amqp.Table) bool {
+	if q.NearLimit(headers) {
+		q.renewing.Store(!q.Ordered)
+		return true
+	}
+	if q.renewing.Load() && header.Count(headers[header.DeliveryCount]) == 0 {
+		q.renewing.Store(false)
+	}
+	return q.renewing.Load()
 }
 
 // makeWayForNextProbe sends a message that has failed as a probe to the tail, and reports whether it could.

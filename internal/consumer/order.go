@@ -1,13 +1,10 @@
 package consumer
 
 import (
-	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/spillway/spillway/internal/flow"
-	"github.com/spillway/spillway/internal/guard"
-	"github.com/spillway/spillway/recoverer"
 )
 
 // sortByKey takes the place of the workers. Each delivery gets a goroutine, which
@@ -17,7 +14,7 @@ func (n *session) sortByKey() {
 	defer n.turn.Unlock()
 	for d := n.next(); d != nil; d = n.next() {
 		var isFirst <-chan struct{}
-		isFirst, d.releaseKey = n.keys.join(n.keyOf(d))
+		isFirst, d.releaseKey = n.keys.join(d.Key(n.OrderBy, n.Marshaler))
 		d.replaced = true
 		n.spawn(func() {
 			select {
@@ -32,18 +29,6 @@ func (n *session) sortByKey() {
 			d.finish()
 		})
 	}
-}
-
-// keyOf gives a message whose key cannot be found a fault, since handling it could break the order.
-func (n *session) keyOf(d *delivery) (key string) {
-	if d.Fault != nil {
-		return ""
-	}
-	if err := guard.Catch(func() error { key = n.OrderBy(d.Message); return nil }); err != nil {
-		d.Fault = flow.Fault{Kind: recoverer.Undecodable, Err: fmt.Errorf("cannot find the message's key: %w", err)}
-		d.Decode(n.Marshaler)
-	}
-	return key
 }
 
 // keys holds a line of messages for each key. Its zero value is ready for use.

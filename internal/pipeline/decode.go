@@ -33,6 +33,18 @@ func (d *Delivery) Decode(marshaler amqp.Marshaler) {
 	d.Message = message.NewMessage(wire.Text(d.Raw.Headers[amqp.DefaultMessageUUIDHeaderKey]), nil)
 }
 
+// Key returns the key by which a decoded message is ordered. If that cannot be found it gets a fault, since handling it could break the order.
+func (d *Delivery) Key(orderBy func(*message.Message) string, marshaler amqp.Marshaler) (key string) {
+	if d.Fault != nil {
+		return ""
+	}
+	if err := guard.Catch(func() error { key = orderBy(d.Message); return nil }); err != nil {
+		d.Fault = flow.Fault{Kind: recoverer.Undecodable, Err: fmt.Errorf("cannot find the message's key: %w", err)}
+		d.Decode(marshaler)
+	}
+	return key
+}
+
 // NoMiddleware returns the error for a stand-in that has not reached the middleware.
 func (d *Delivery) NoMiddleware() error {
 	return guard.Loggable(fmt.Errorf("%w; it cannot be parked, because its handler lacks Preset.Middleware", d.Fault))

@@ -1,0 +1,22 @@
+// Package bridge lets spillwaytest and tracing reach what package preset does not export.
+//
+// Package preset sets these functions when it is initialized. They cannot name its types, since it imports this package.
+package bridge
+
+import (
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/pipeline"
+	"github.com/spillway/spillway/internal/topology"
+)
+
+// Subscription is what a preset makes of its settings and options for one queue of a Subscriber.
+type Subscription struct {
+	Pipeline pipeline.Config
+	Plan     *topology.Plan
+	// OrderBy is nil unless the queue is ordered by key.
+	OrderBy func(*message.Message) string
+}
+
+// NewSubscription checks a preset.Settings and a []preset.Option as preset.New does, and needs no broker.
+var NewSubscription func(settings, options any, queue string) (Subscription, error)

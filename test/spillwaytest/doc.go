@@ -1,0 +1,2 @@
+// Package spillwaytest shows that the test kit and a real broker agree.
+package spillwaytest

@@ -14,8 +14,12 @@ import (
 
 // chargesOnceThroughKills runs two processes. It publishes the orders in rounds, and kills one process in the middle of each.
 func chargesOnceThroughKills(f *brokerFixture) {
-	const rounds, ordersInRound, copies, seed = 12, 60, 3, 1
-	const total = rounds * ordersInRound
+	const copies, seed = 3, 1
+	rounds, ordersInRound := 12, 60
+	if f.server == nil {
+		rounds, ordersInRound = 6, 30 // SQLite in Go is slow under the race detector.
+	}
+	total := rounds * ordersInRound
 	random := rand.New(rand.NewPCG(seed, 0))
 
 	output, stdout, err := os.Pipe()

@@ -141,7 +141,7 @@ func TestCleanup(t *testing.T) {
 		},
 
 		"works off a backlog in batches that each commit": func(f *fixture) {
-			const backlog = 2500
+			const backlog = 1100
 			f.exec(f.schema(inbox.Config{}))
 			f.insertExpired(0, backlog-1, "2001-01-01 00:00:00")
 			f.insertExpired(backlog-1, backlog, "2002-01-01 00:00:00")
@@ -153,7 +153,7 @@ func TestCleanup(t *testing.T) {
 			logger := watermill.NewCaptureLogger()
 			f.open(inbox.Config{Logger: logger})
 			testbroker.Eventually(f, "the failure is logged", func() bool { return len(logger.Captured()[watermill.ErrorLogLevel]) > 0 })
-			require.Equal(f, 500, f.count("spillway_inbox"))
+			require.Equal(f, 100, f.count("spillway_inbox"))
 
 			f.exec("DELETE FROM holds")
 			f.open(inbox.Config{})

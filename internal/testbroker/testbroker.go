@@ -80,10 +80,13 @@ func PrivateCluster(t testing.TB, size int, config ...string) []*Node {
 	return nodes
 }
 
-// Slow skips a test unless SPILLWAY_TEST_ALL is 1.
+// All reports whether slow tests are wanted too.
+func All() bool { return os.Getenv("SPILLWAY_TEST_ALL") == "1" }
+
+// Slow skips a test unless [All] are wanted.
 func Slow(t testing.TB) {
 	t.Helper()
-	if os.Getenv("SPILLWAY_TEST_ALL") != "1" {
+	if !All() {
 		t.Skip("slow: set SPILLWAY_TEST_ALL=1 to run it")
 	}
 }

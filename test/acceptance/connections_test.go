@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -48,6 +50,33 @@ func TestDeadNodesAreSkippedAtTheStart(t *testing.T) {
 
 		f.AwaitDepth(receipts, 1)
 		f.AwaitDepth(f.deadQueue, 1)
+	})
+}
+
+func TestAServiceMovesToAnotherNodeWhenItsOwnIsLost(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		build, _ := debug.ReadBuildInfo()
+		if !f.driver.own && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+			t.Skip("Watermill's subscriber has a data race when it reconnects")
+		}
+		f.settings.Retry.InitialInterval = 100 * ms
+		nodes, receipts := f.proxiedNodes(2), f.newQueue("receipts", nil)
+		nodes[1].Down()
+		s := f.startProducing(receipts, issueReceipt)
+		f.send(order("before"))
+		f.await(recoverer.Handled, 1)
+		f.Take(receipts, 1)
+
+		nodes[1].Up()
+		nodes[0].Down()
+		f.send(order("after"))
+
+		// The first message comes again if its ack was lost with the node.
+		for f.await(recoverer.Handled, 1)[0].Message.UUID != "after" {
+			continue
+		}
+		assert.Contains(t, bodiesOf(f.Take(receipts, f.Depth(receipts))), "after")
+		testbroker.Eventually(t, "health is green", func() bool { return healthOf(s.rabbit) == nil })
 	})
 }
 

@@ -3,6 +3,7 @@ package acceptance
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -161,6 +162,102 @@ func TestAnOutputThatCarriesAnEndedContextIsPublished(t *testing.T) {
 	})
 }
 
+// declareOn declares a queue when a message has this outcome.
+func (f *fixture) declareOn(outcome recoverer.Outcome, queue string) {
+	f.options = append(f.options, preset.WithObserver(func(event middleware.Event) {
+		if event.Outcome == outcome {
+			f.DeclareQueue(queue, nil)
+		}
+	}))
+}
+
+func TestOutputsKeepTheirInputsOrderThroughARetry(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.Prefetch, f.settings.Retry.InitialInterval = 20, pause
+		receipts := f.Name("receipts")
+		f.declareOn(recoverer.Retried, receipts)
+		require.NoError(t, f.initialize())
+		f.send(numbered(100)...)
+		f.startProducing(receipts, func(msg *message.Message) ([]*message.Message, error) { return message.Messages{msg}, nil })
+
+		for i, body := range bodiesOf(f.Take(receipts, 100)) {
+			require.Equal(t, strconv.Itoa(i), body)
+		}
+	})
+}
+
+func TestAFailedOutputFollowsItsInputsPolicy(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		change   func(*preset.Settings)
+		outcome  recoverer.Outcome
+		attempts int
+	}{
+		"delayed retry":  {func(s *preset.Settings) { s.DelayedRetry = []time.Duration{10 * ms} }, recoverer.Delayed, 4},
+		"stateful retry": {func(s *preset.Settings) { s.Retry.Stateless, s.Retry.InitialInterval = false, 10*ms }, recoverer.Delayed, 2},
+		"retry off":      {func(s *preset.Settings) { s.Retry.Enabled = false }, recoverer.Requeued, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachSubscriber(t, func(t *testing.T, f *fixture) {
+				c.change(&f.settings)
+				f.waitQueue("10ms")
+				receipts := f.Name("receipts")
+				s := f.startProducing(receipts, func(msg *message.Message) ([]*message.Message, error) {
+					if len(f.callsOf(msg.UUID)) == 2 {
+						f.DeclareQueue(receipts, nil)
+					}
+					return issueReceipt(msg)
+				})
+				f.send(order("payment"))
+
+				assert.ErrorIs(t, f.await(c.outcome, 1)[0].Err, preset.ErrUnroutable)
+				assert.Equal(t, c.attempts, f.await(recoverer.Handled, 1)[0].Attempts)
+				f.finish(s)
+				assert.Len(t, f.callsOf("payment"), 2)
+				assert.Equal(t, 1, f.Depth(receipts))
+				f.assertDepths(0, 0, 0)
+			})
+		})
+	}
+}
+
+func TestAShutdownBetweenTwoPublishesReturnsTheInput(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.Retry.InitialInterval, f.settings.Retry.MaxInterval = time.Hour, time.Hour
+		s := f.startProducing(f.Name("missing"), issueReceipt)
+		f.send(order("payment"))
+		f.await(recoverer.Retried, 1)
+
+		s.stop()
+
+		f.await(recoverer.Interrupted, 1)
+		f.assertDepths(1, 0, 0)
+	})
+}
+
+func TestAManualAckDoesNotLetAFailedOutputGo(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.AcknowledgeMode = preset.AckManual
+		f.startProducing(f.Name("missing"), func(msg *message.Message) ([]*message.Message, error) {
+			msg.Ack()
+			return issueReceipt(msg)
+		})
+		f.send(order("payment"))
+
+		assert.Contains(t, f.Take(f.errorQueue, 1)[0].Headers["x-exception"], "no queue is bound")
+	})
+}
+
+func TestInNoneModeAFailedOutputIsReportedAsDiscarded(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.settings.AcknowledgeMode = preset.AckNone
+		f.startProducing(f.Name("missing"), issueReceipt)
+		f.send(order("payment"))
+
+		assert.ErrorIs(t, f.await(recoverer.Discarded, 1)[0].Err, preset.ErrUnroutable)
+	})
+}
+
 // brokenPublisher is somebody else's publisher.
 type brokenPublisher struct{ mended atomic.Bool }
 
@@ -206,11 +303,7 @@ func TestOuterMiddlewareAndPublisherDecoratorsSeeTheOutputs(t *testing.T) {
 				return outputs, err
 			}
 		})
-		f.options = append(f.options, preset.WithObserver(func(event middleware.Event) {
-			if event.Outcome == recoverer.Retried {
-				f.DeclareQueue(receipts, nil)
-			}
-		}))
+		f.declareOn(recoverer.Retried, receipts)
 		s := f.prepare()
 		s.router.AddPublisherDecorators(message.MessageTransformPublisherDecorator(func(output *message.Message) {
 			output.Metadata.Set("decorator", "seen")
@@ -392,7 +485,10 @@ func TestThePublisherPassesWatermillsConformanceSuite(t *testing.T) {
 				return publisher, subscriber
 			}
 			tests.TestPubSub(t,
-				tests.Features{ConsumerGroups: true, GuaranteedOrder: true, GuaranteedOrderWithSingleSubscriber: true, Persistent: true},
+				tests.Features{
+					ConsumerGroups: true, GuaranteedOrder: true, GuaranteedOrderWithSingleSubscriber: true, Persistent: true,
+					ForceShort: !testbroker.All(),
+				},
 				func(t *testing.T) (message.Publisher, message.Subscriber) { return inGroup(t, "") },
 				inGroup,
 			)

@@ -121,10 +121,13 @@ func (h hooks) observe() func(attempt.Event) {
 	if len(h.observers) == 0 {
 		return nil
 	}
-	return func(event attempt.Event) {
-		// Deferred, so that one observer's panic does not silence the others.
-		for _, observe := range slices.Backward(h.observers) {
-			defer observe(middleware.Event(event))
-		}
+	return func(event attempt.Event) { tellAll(h.observers, middleware.Event(event)) }
+}
+
+// tellAll defers the later observers, so that one's panic does not silence the others.
+func tellAll(observers []middleware.Observer, event middleware.Event) {
+	if len(observers) > 1 {
+		defer tellAll(observers[1:], event)
 	}
+	observers[0](event)
 }

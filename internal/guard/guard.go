@@ -6,22 +6,30 @@ import (
 	"fmt"
 	"runtime/debug"
 	"strings"
+	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
 	"github.com/spillway/spillway/internal/text"
 )
 
-// Go starts work on a goroutine of its own, which is the only way to outlive a Goexit.
-// The channel yields its error, or a middleware.RecoveredPanicError.
-func Go(work func() error) <-chan error {
-	done := make(chan error, 1)
-	go Run(work, func(err error) { done <- err })
-	return done
+// Call runs work on a goroutine of its own, which is the only way to outlive a Goexit.
+// It returns work's error, or a middleware.RecoveredPanicError.
+func Call(work func() error) error {
+	var result struct {
+		done sync.WaitGroup
+		err  error
+	}
+	result.done.Add(1)
+	go func() {
+		Run(work, func(err error) {
+			result.err = err
+			result.done.Done()
+		})
+	}()
+	result.done.Wait()
+	return result.err
 }
-
-// Call is Go, waited for.
-func Call(work func() error) error { return <-Go(work) }
 
 // Catch is Call for panics only, and so needs no goroutine.
 func Catch(work func() error) (err error) {

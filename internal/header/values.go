@@ -17,6 +17,7 @@ const maxCount = math.MaxInt32 / 2
 func Count(value any) int {
 	var count uint64
 	switch v := reflect.ValueOf(value); {
+	case !v.IsValid():
 	case v.CanInt():
 		count = uint64(max(v.Int(), 0))
 	case v.CanUint():

@@ -67,8 +67,12 @@ func chargesOnceThroughKills(f *brokerFixture) {
 	}
 	receipts := f.broker.Take(f.Receipts, f.broker.Depth(f.Receipts))
 	f.requireEachOnce(total, receipts)
+	require.NoError(f, stdout.Close())
+	for writes.lines.Scan() {
+		writes.count++
+	}
 	require.Greater(f, writes.count, total, "panics and kills have undone some writes")
-	f.Logf("%d orders: at least %d writes, and %d receipts for %d copies", total, writes.count, len(receipts), len(all))
+	f.Logf("%d orders: %d writes, and %d receipts for %d copies", total, writes.count, len(receipts), len(all))
 }
 
 // writeLog reads what the services print.

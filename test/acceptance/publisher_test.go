@@ -235,27 +235,22 @@ func TestAShutdownBetweenTwoPublishesReturnsTheInput(t *testing.T) {
 	})
 }
 
-func TestAManualAckDoesNotLetAFailedOutputGo(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
-		f.settings.AcknowledgeMode = preset.AckManual
-		f.startProducing(f.Name("missing"), func(msg *message.Message) ([]*message.Message, error) {
-			msg.Ack()
-			return issueReceipt(msg)
+func TestAFailedOutputParksItsInputInEveryAckMode(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []preset.AckMode{preset.AckManual, preset.AckNone} {
+		t.Run(string(mode), func(t *testing.T) {
+			onEachSubscriber(t, func(t *testing.T, f *fixture) {
+				f.settings.AcknowledgeMode = mode
+				f.startProducing(f.Name("missing"), func(msg *message.Message) ([]*message.Message, error) {
+					msg.Ack()
+					return issueReceipt(msg)
+				})
+				f.send(order("payment"))
+
+				assert.Contains(t, f.Take(f.errorQueue, 1)[0].Headers["x-exception"], "no queue is bound")
+			})
 		})
-		f.send(order("payment"))
-
-		assert.Contains(t, f.Take(f.errorQueue, 1)[0].Headers["x-exception"], "no queue is bound")
-	})
-}
-
-func TestInNoneModeAFailedOutputIsReportedAsDiscarded(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
-		f.settings.AcknowledgeMode = preset.AckNone
-		f.startProducing(f.Name("missing"), issueReceipt)
-		f.send(order("payment"))
-
-		assert.ErrorIs(t, f.await(recoverer.Discarded, 1)[0].Err, preset.ErrUnroutable)
-	})
+	}
 }
 
 // brokenPublisher is somebody else's publisher.

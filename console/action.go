@@ -40,6 +40,8 @@ type review struct {
 	NoOrigin int
 	// Missing and Unread name the origins that do not exist, and those with no consumer.
 	Missing, Unread []string
+	// Warnings are those of the last look at the queue, since the action is one more.
+	Warnings []string
 }
 
 func (j *job) URL() string { return "action?job=" + j.ID }
@@ -55,7 +57,7 @@ func newJob(r *request, action Action, entries []entry, back string) *job {
 	}
 	groups := tallies(entries)
 	listed := min(len(groups), reviewedGroups)
-	j.review = review{Count: len(entries), Groups: slices.Clone(groups[:listed]), MoreGroups: len(groups) - listed}
+	j.review = review{Count: len(entries), Groups: slices.Clone(groups[:listed]), MoreGroups: len(groups) - listed, Warnings: r.state.Warnings}
 	if action == Replay || action == Edit {
 		j.review.survey(r, groups)
 	}

@@ -196,12 +196,16 @@ func (c *Console) forgetUnused(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			for _, q := range c.queues {
-				q.forget(idleLife)
-			}
-			c.jobs.forget(jobLife)
+			c.forget(idleLife, jobLife)
 		}
 	}
+}
+
+func (c *Console) forget(snapshotsAfter, jobsAfter time.Duration) {
+	for _, q := range c.queues {
+		q.forget(snapshotsAfter)
+	}
+	c.jobs.forget(jobsAfter)
 }
 
 // tasks is the work that outlives a request.

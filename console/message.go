@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/readable"
 	"github.com/spillway/spillway/internal/text"
 	"github.com/spillway/spillway/internal/wire"
@@ -47,12 +48,23 @@ func (c *Console) message(r *request) error {
 			return 0, err
 		}
 		m.GroupID, m.NotEditable = e.group.ID, whyNotEditable(m.message)
-		for _, name := range slices.Sorted(maps.Keys(m.Delivery.Headers)) {
-			m.Headers = append(m.Headers, pair{name, wire.Text(m.Delivery.Headers[name])})
-		}
+		m.Headers = sortedHeaders(m.Delivery.Headers)
 		m.formatBody(r.Form.Get("as"))
 		return http.StatusOK, nil
 	})
+}
+
+// sortedHeaders puts the publisher's own first.
+func sortedHeaders(headers map[string]any) []pair {
+	var own, added []pair
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		if p := (pair{name, wire.Text(headers[name])}); header.IsBookkeeping(name) || header.IsBrokers(name) {
+			added = append(added, p)
+		} else {
+			own = append(own, p)
+		}
+	}
+	return append(own, added...)
 }
 
 // formatBody takes the most readable form, unless another is wanted.

@@ -87,7 +87,7 @@ func (c *Console) showSnapshot(r *request, name string, p page, content func(*sn
 	}
 	code := http.StatusOK
 	if s == nil {
-		p.Waits = p.Waits || r.state.Scanning || r.state.WillRetry()
+		p.Waits = p.Waits || r.state.Scanning || r.state.WillRetry
 	} else {
 		p.Version = s.version
 		if p.Unchanged = r.Header.Get(versionHeader) == s.version; !p.Unchanged {

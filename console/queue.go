@@ -33,22 +33,21 @@ type parkingQueue struct {
 type queueState struct {
 	// snapshot is nil until a scan has succeeded.
 	snapshot *snapshot
-	// Warnings are those of the snapshot's scan.
+	// Warnings are those of the snapshot's scan, or of a later job.
 	Warnings []string
 	Scanning bool
 	// Progress and Err are those of the latest scan.
 	Progress errorqueue.Progress
 	Err      error
-	endedAt  time.Time
+	// WillRetry is set if that scan failed before it asked for messages. Any other is not tried again
+	// unasked, because each try would count toward a quorum queue's delivery limit.
+	WillRetry bool
+	endedAt   time.Time
 	// Job is the one that is running, if any.
 	Job *job
 }
 
 func (s queueState) isBusy() bool { return s.Scanning || s.Job != nil }
-
-// WillRetry reports whether a failed scan is tried again unasked. One that took messages is not,
-// because each try would count toward a quorum queue's delivery limit.
-func (s queueState) WillRetry() bool { return s.Err != nil && s.Progress.Total == 0 }
 
 // open connects if that has not succeeded yet. From then on, the queue reconnects by itself.
 func (q *parkingQueue) open(ctx context.Context) (_ *errorqueue.Queue, err error) {
@@ -103,7 +102,7 @@ func (q *parkingQueue) scanIfNeeded() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s := q.state
-	if s.snapshot == nil && s.Err == nil || s.WillRetry() && time.Since(s.endedAt) >= retryInterval {
+	if s.snapshot == nil && s.Err == nil || s.WillRetry && time.Since(s.endedAt) >= retryInterval {
 		q.startScan()
 	}
 }
@@ -126,31 +125,43 @@ func (q *parkingQueue) startScan() {
 		return
 	}
 	// A retry goes on showing its error until it gets anywhere, so that the page does not flicker.
-	if !q.state.WillRetry() {
+	if !q.state.WillRetry {
 		q.state.Err = nil
 	}
 	q.state.Scanning, q.state.Progress = true, errorqueue.Progress{}
 	q.tasks.start(func(ctx context.Context) {
-		var fresh *snapshot
-		queue, err := q.open(ctx)
-		if err == nil {
-			fresh, err = scan(errorqueue.WithProgress(ctx, q.noteProgress), queue, q.config)
+		queue, err := q.openIfFree(ctx)
+		if err != nil {
+			q.endScan(nil, err, true)
+			return
 		}
-		q.endScan(fresh, err).discard()
+		fresh, err := scan(errorqueue.WithProgress(ctx, q.noteProgress), queue, q.config)
+		q.endScan(fresh, err, false).discard()
 	})
+}
+
+// openIfFree finds out, without taking a message, what would keep a scan from beginning.
+func (q *parkingQueue) openIfFree(ctx context.Context) (*errorqueue.Queue, error) {
+	switch d := q.count(ctx, q.name); {
+	case d.Err != nil:
+		return nil, d.Err
+	case d.Consumers > 0:
+		return nil, errorqueue.ErrBusy
+	}
+	return q.open(ctx)
 }
 
 func (q *parkingQueue) noteProgress(progress errorqueue.Progress) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.state.Progress, q.state.Err = progress, nil
+	q.state.Progress, q.state.Err, q.state.WillRetry = progress, nil, false
 }
 
-func (q *parkingQueue) endScan(fresh *snapshot, err error) (replaced *snapshot) {
+func (q *parkingQueue) endScan(fresh *snapshot, err error, retry bool) (replaced *snapshot) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s := &q.state
-	s.Scanning, s.Err, s.endedAt = false, err, time.Now()
+	s.Scanning, s.Err, s.WillRetry, s.endedAt = false, err, retry, time.Now()
 	if err == nil {
 		replaced, s.snapshot, s.Warnings = s.snapshot, fresh, q.warnings
 	}
@@ -176,6 +187,9 @@ func (q *parkingQueue) endJob(gone []string) (warnings []string) {
 	if old := q.state.snapshot; old != nil {
 		_, rest := old.partition(gone)
 		q.state.snapshot = newSnapshot(old.store, rest)
+	}
+	if len(q.warnings) > 0 {
+		q.state.Warnings = slices.Clip(q.warnings)
 	}
 	warnings, q.warnings, q.state.Job = q.warnings, nil, nil
 	return warnings

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -115,6 +116,29 @@ func TestScanThatBreaksOffShowsNoPartAndIsNotRepeatedUnasked(t *testing.T) {
 	proxy.Up()
 	s.AwaitDepth(s.errors, 2500)
 	failed.press("Read again").await("2,500 messages in 2 groups")
+}
+
+func TestUnusedSnapshotsAndExportsAreDiscarded(t *testing.T) {
+	s := newScene(t)
+	s.parkOrders(1)
+	exported := s.read("messages").press("Export").press("Export").outcome()
+	s.park("order 1: later", "")
+
+	s.console.Forget(time.Hour)
+	assert.Equal(t, []int{0}, s.get("messages").orders())
+	assert.Equal(t, http.StatusOK, exported.follow("Download").StatusCode)
+	s.console.Forget(0)
+	assert.Equal(t, []int{1, 0}, s.read("messages").orders())
+	assert.Equal(t, http.StatusNotFound, exported.follow("Download").StatusCode)
+}
+
+func TestWarningOfADeliveryLimitIsOnThePageAndInTheQuestion(t *testing.T) {
+	t.Parallel()
+	s := newSceneOn(t, testbroker.Shared(t), amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int64(3)})
+	s.parkOrders(1)
+	list := s.read("messages")
+	assert.Contains(t, list.text, "delivery limit")
+	assert.Contains(t, list.press("Export").text, "delivery limit")
 }
 
 func TestCloseStopsAnActionAndLosesNothing(t *testing.T) {

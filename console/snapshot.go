@@ -49,9 +49,6 @@ type entry struct {
 
 var noTime = time.Time{}.Unix()
 
-// group is an errorqueue.Group, without its counts.
-type group struct{ ID, Origin, Error string }
-
 // tally counts some messages of a group.
 type tally struct {
 	*group

@@ -85,5 +85,6 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-showSelection();
+// A browser restores ticks when it goes back to a page.
+addEventListener("pageshow", showSelection);
 keepCurrent();

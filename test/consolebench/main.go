@@ -121,7 +121,10 @@ func (ts *timings) add(name string, took, list time.Duration) {
 }
 
 func (ts timings) print() error {
-	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+	median := func(values []float64) float64 {
+		sorted := slices.Sorted(slices.Values(values))
+		return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\tms\t× list\trange")
 	for _, t := range ts {

@@ -1,20 +1,23 @@
 package main
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/testbroker"
 )
 
-// brokerTimers shorten two waits that a run could not sit out: 180 s before a
-// wait queue tries a failed dead-lettering again, and 5 s between a quorum queue's counts.
-const brokerTimers = "-rabbit dead_letter_worker_publisher_confirm_timeout 5000 -rabbit quorum_tick_interval 1000"
+// brokerTimers shorten the waits that a run could not sit out: 180 s before a wait queue
+// tries a failed dead-lettering again, and 5 s between a quorum queue's counts.
+const brokerTimers = "-rabbit dead_letter_worker_publisher_confirm_timeout 3000 -rabbit quorum_tick_interval 500"
 
 // cluster is a scenario's brokers. The harness reaches them directly, and not through the proxies.
 type cluster []*testbroker.Node
@@ -23,7 +26,7 @@ func startCluster(size int) (cluster, error) {
 	if err := os.Setenv("RABBITMQ_SERVER_START_ARGS", brokerTimers); err != nil {
 		return nil, err
 	}
-	return testbroker.StartCluster(size)
+	return testbroker.StartCluster(size, fmt.Sprint("consumer_timeout = ", consumerTimeout.Milliseconds()))
 }
 
 func (c cluster) remove() {
@@ -36,7 +39,7 @@ func (c cluster) remove() {
 func (c cluster) dial() (*amqp.Connection, error) {
 	var failures error
 	for _, node := range c {
-		connection, err := amqp.Dial(node.URL())
+		connection, err := amqp.DialConfig(node.URL(), amqp.Config{Heartbeat: 2 * time.Second, Dial: amqp.DefaultDial(brokerTimeout)})
 		if err == nil {
 			return connection, nil
 		}
@@ -68,51 +71,95 @@ func (c cluster) version() (string, error) {
 	return fmt.Sprint(connection.Properties["version"]), nil
 }
 
-// leaderOf returns the index of the node that leads a queue.
-func (c cluster) leaderOf(queue string) (int, error) {
+// leaderOf returns the node that leads a queue.
+func (c cluster) leaderOf(queue string) (*testbroker.Node, error) {
 	if len(c) == 1 {
-		return 0, nil
+		return c[0], nil
 	}
-	queues, err := list[struct{ Name, Leader string }](c, "list_queues", "name", "leader")
+	leader, err := c[0].Eval(fmt.Sprintf(`
+		{ok, Queue} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<%q>>)),
+		{ok, _, {_, Leader}} = ra:members(amqqueue:get_pid(Queue)),
+		Leader.`, queue))
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	for _, q := range queues {
-		if i := slices.IndexFunc(c, func(node *testbroker.Node) bool { return node.Name == q.Leader }); q.Name == queue && i >= 0 {
-			return i, nil
+	for _, node := range c {
+		if strings.Contains(leader, node.Name) {
+			return node, nil
 		}
 	}
-	return 0, fmt.Errorf("queue %s has no leader", queue)
+	return nil, fmt.Errorf("queue %s is led by the unknown node %s", queue, leader)
 }
 
-// checkEmpty returns an error if any queue holds a message, delivered or not.
-func (c cluster) checkEmpty() error {
-	type depth struct {
-		Name     string
-		Messages int
-	}
-	queues, err := list[depth](c, "list_queues", "name", "messages")
-	for _, q := range queues {
-		if q.Messages > 0 {
-			err = errors.Join(err, fmt.Errorf("%s holds %d", q.Name, q.Messages))
-		}
+// checkEmpty returns an error if any queue but the excepted ones holds a message, delivered or not.
+func (c cluster) checkEmpty(except ...string) error {
+	// A queue that is down has no number, and so is listed too.
+	full, err := c[0].Eval(fmt.Sprintf(`
+		Except = string:split(%q, " ", all),
+		[{binary_to_list(Name), Depth} ||
+			[{name, {resource, _, _, Name}}, {messages, Depth}] <- rabbit_amqqueue:info_all(<<"/">>, [name, messages]),
+			Depth =/= 0, not lists:member(binary_to_list(Name), Except)].`, strings.Join(except, " ")))
+	if err == nil && full != "[]" {
+		return fmt.Errorf("these hold messages: %s", full)
 	}
 	return err
 }
 
 func (c cluster) channels() (int, error) {
-	channels, err := list[struct{}](c, "list_channels", "number")
-	return len(channels), err
+	count, err := c[0].Eval("length(rabbit_channel:list()).")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(count)
 }
 
-// list returns the rows that a rabbitmqctl command prints for the whole cluster.
-func list[Row any](c cluster, command ...string) (rows []Row, err error) {
-	output, err := c[0].Ctl(append(command, "--formatter", "json")...)
+// isolate cuts a node off from the others, and not from its clients. With a wrong cookie, neither side can connect again.
+func (c cluster) isolate(node *testbroker.Node) error {
+	version, err := c.version()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := json.Unmarshal([]byte(output), &rows); err != nil {
-		return nil, fmt.Errorf("rabbitmqctl %s: %w in %q", command[0], err, output)
+	// Mnesia, which RabbitMQ 3 keeps its topology in, mends a partition only if the minority has stopped.
+	if strings.HasPrefix(version, "3.") {
+		if _, err := node.Eval("application:set_env(rabbit, cluster_partition_handling, pause_minority)."); err != nil {
+			return err
+		}
 	}
-	return rows, nil
+	_, err = node.Eval(fmt.Sprintf("[begin erlang:set_cookie(N, partitioned), erlang:disconnect_node(N) end || N <- %s].", c.others(node)))
+	return err
+}
+
+// rejoin ends isolate, and returns when the node serves again.
+func (c cluster) rejoin(ctx context.Context, node *testbroker.Node) error {
+	return retry(ctx, "the node to rejoin", func() error {
+		_, err := node.Eval(fmt.Sprintf(`
+			[erlang:set_cookie(N, erlang:get_cookie()) || N <- %[1]s],
+			[pong = net_adm:ping(N) || N <- %[1]s],
+			true = rabbit:is_booted(node()).`, c.others(node)))
+		return err
+	})
+}
+
+// others returns the names of all nodes but one, as an Erlang list.
+func (c cluster) others(node *testbroker.Node) string {
+	var atoms []string
+	for _, other := range c {
+		if other != node {
+			atoms = append(atoms, "'"+other.Name+"'")
+		}
+	}
+	return "[" + strings.Join(atoms, ", ") + "]"
+}
+
+func processID(node *testbroker.Node) (int, error) {
+	id, err := node.Eval("list_to_integer(os:getpid()).")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(id)
+}
+
+func setWatermark(node *testbroker.Node, fraction string) error {
+	_, err := node.Eval("vm_memory_monitor:set_vm_memory_high_watermark(" + fraction + ").")
+	return err
 }

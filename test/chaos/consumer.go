@@ -20,6 +20,8 @@ type consumer struct {
 	abort context.CancelCauseFunc
 
 	current *process
+	// calledAt is when the latest call ended, in Unix nanoseconds.
+	calledAt atomic.Int64
 }
 
 // process is one life of a consumer.
@@ -81,6 +83,7 @@ func (c *consumer) follow(p *process, reports io.Reader) {
 		case r.Vitals != nil:
 			p.vitals <- *r.Vitals
 		case r.Call != nil:
+			c.calledAt.Store(r.Call.Ended)
 			c.ledger.recordCall(*r.Call)
 		}
 	}

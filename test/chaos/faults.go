@@ -11,101 +11,214 @@ import (
 	"github.com/spillway/spillway/internal/testbroker"
 )
 
-// target is what a fault can hit: a node, and the consumer that reaches it through the proxy.
-type target struct {
-	node     *testbroker.Node
-	proxy    *proxy
-	consumer *consumer
-}
-
 // fault breaks something, and repairs it after a time between shortest and longest.
 type fault struct {
 	name              string
 	shortest, longest time.Duration
 	endsConsumer      bool
 	endsBroker        bool
-	inject, repair    func(context.Context, blow) error
+	// needsEmptyQueues makes it strike before its burst, and not in the middle.
+	needsEmptyQueues bool
+	// repair is nil where that is Spillway's job.
+	inject, repair action
+	// traces, if set, counts the signs that such a fault has had an effect. A scenario with none fails.
+	traces func(result) int
 }
+
+type action func(context.Context, *blow) error
 
 // blow is one occurrence of a fault.
 type blow struct {
-	target
+	*run
+	// node leads the work queue, and consumer has made the latest call.
+	node     *testbroker.Node
+	consumer *consumer
 	// streams are the directions that a network fault affects.
 	streams []string
+	began   time.Time
+	// frozen is the process ID of a node that is stopped.
+	frozen int
 }
 
+// Faults of the broker.
 var (
 	killBroker = fault{
 		name: "kill the broker", longest: time.Second, endsBroker: true,
-		inject: func(_ context.Context, b blow) error {
+		inject: func(_ context.Context, b *blow) error {
 			b.node.Kill()
 			return nil
 		},
-		repair: func(_ context.Context, b blow) error { return b.node.Start() },
+		repair: func(_ context.Context, b *blow) error { return b.node.Start() },
 	}
-	killConsumer = fault{
-		name: "kill the consumer", endsConsumer: true,
-		inject: func(_ context.Context, b blow) error {
-			b.consumer.end(syscall.SIGKILL)
-			return nil
+	// A frozen node keeps its sockets open, and answers nothing.
+	freeze = fault{
+		name: "freeze the broker", shortest: time.Second, longest: 5 * time.Second,
+		inject: func(_ context.Context, b *blow) (err error) {
+			if b.frozen, err = processID(b.node); err != nil {
+				return err
+			}
+			return syscall.Kill(b.frozen, syscall.SIGSTOP)
 		},
-		repair: startConsumer,
+		repair: func(_ context.Context, b *blow) error { return syscall.Kill(b.frozen, syscall.SIGCONT) },
 	}
-	restartConsumer = fault{
-		name: "restart the consumer", endsConsumer: true,
-		inject: func(ctx context.Context, b blow) error { return b.consumer.stop(ctx) },
-		repair: startConsumer,
-	}
-	cut = fault{
-		name: "cut the connections", longest: 2 * time.Second,
-		inject: func(_ context.Context, b blow) error { return b.proxy.enable(false) },
-		repair: func(_ context.Context, b blow) error { return b.proxy.enable(true) },
-	}
-	// A stall delivers what it held back, late.
-	stall = fault{
-		name: "stall the connections", shortest: time.Second, longest: 7 * time.Second,
-		inject: func(_ context.Context, b blow) error { return b.proxy.delay(b.streams, time.Hour) },
-		repair: func(_ context.Context, b blow) error { return b.proxy.delay(b.streams, 0) },
-	}
-	// A black hole drops the data without a word, and closes the connections when it ends.
-	blackHole = fault{
-		name: "black-hole the connections", shortest: time.Second, longest: 7 * time.Second,
-		inject: func(_ context.Context, b blow) error { return b.proxy.addToxic(b.streams, "timeout") },
-		repair: func(_ context.Context, b blow) error { return b.proxy.removeToxic(b.streams, "timeout") },
+	// The others of a cluster take this long to replace a silent leader, which then wakes up as if it still led.
+	freezeLeader = freeze.lasting("freeze the leader", 8*time.Second, 12*time.Second)
+	partition    = fault{
+		name: "partition the leader from the cluster", shortest: 3 * time.Second, longest: 8 * time.Second, endsBroker: true,
+		inject: func(_ context.Context, b *blow) error { return b.brokers.isolate(b.node) },
+		repair: func(ctx context.Context, b *blow) error { return b.brokers.rejoin(ctx, b.node) },
 	}
 	memoryAlarm = fault{
-		name: "raise a memory alarm", shortest: brokerTimeout + time.Second, longest: 2*brokerTimeout + time.Second,
-		inject: func(_ context.Context, b blow) error {
-			// rabbitmqctl takes seconds to start, in which the burst would be through.
-			return errors.Join(b.consumer.ask(holdHandlers), setWatermark(b.node, "0.000001"), b.consumer.ask(releaseHandlers))
-		},
-		repair: func(_ context.Context, b blow) error { return setWatermark(b.node, "0.6") },
+		name: "raise a memory alarm", shortest: brokerTimeout, longest: 3 * brokerTimeout,
+		inject: func(_ context.Context, b *blow) error { return setWatermark(b.node, "0.000001") },
+		repair: func(_ context.Context, b *blow) error { return setWatermark(b.node, "0.6") },
 	}
 	// What was published during the alarm is still in the broker's sockets, and dies with it.
 	killInAlarm = fault{
 		name: "kill the broker in a memory alarm", shortest: brokerTimeout, longest: brokerTimeout + time.Second, endsBroker: true,
-		inject: memoryAlarm.inject,
-		repair: func(_ context.Context, b blow) error {
-			b.node.Kill()
-			return b.node.Start()
-		},
-	}
-	unbind = fault{
-		name: "unbind the error queue",
-		inject: func(_ context.Context, b blow) error {
-			parking := b.consumer.config.Settings.Topology.Error
-			return cluster{b.node}.do(func(channel *amqp.Channel) error {
-				return channel.QueueUnbind(parking.Queue, parking.RoutingKey, parking.Exchange, nil)
-			})
-		},
-		// That is Spillway's job.
-		repair: func(context.Context, blow) error { return nil },
+		inject: memoryAlarm.inject, repair: inTurn(killBroker.inject, killBroker.repair),
 	}
 )
 
-func startConsumer(ctx context.Context, b blow) error { return b.consumer.start(ctx) }
+// Faults of the service.
+var (
+	killConsumer = fault{
+		name: "kill the consumer", endsConsumer: true,
+		inject: func(_ context.Context, b *blow) error {
+			b.consumer.end(syscall.SIGKILL)
+			return nil
+		},
+		repair: func(ctx context.Context, b *blow) error { return b.consumer.start(ctx) },
+	}
+	restartConsumer = fault{
+		name: "restart the consumer", endsConsumer: true,
+		inject: func(ctx context.Context, b *blow) error { return b.consumer.stop(ctx) },
+		repair: killConsumer.repair,
+	}
+	hang = fault{
+		name: "hang past the consumer timeout", shortest: consumerTimeout + time.Second, longest: consumerTimeout + time.Second,
+		inject: func(_ context.Context, b *blow) error { return b.consumer.ask(hangOne) },
+		repair: func(_ context.Context, b *blow) error { return b.consumer.ask(release) },
+		traces: func(r result) int { return r.balance.timedOut },
+	}
+	outage = fault{
+		name: "take the dependency down", shortest: time.Second, longest: consumerTimeout + 2*time.Second,
+		inject: func(_ context.Context, b *blow) error { return b.setDependencyDown(true) },
+		repair: func(_ context.Context, b *blow) error {
+			b.ledger.recordOutage(time.Since(b.began))
+			return b.setDependencyDown(false)
+		},
+		traces: func(r result) int { return r.balance.refused },
+	}
+	restartInOutage = fault{
+		name: "restart the consumer in an outage", shortest: time.Second / 2, longest: 2 * time.Second, endsConsumer: true,
+		inject: outage.inject, repair: inTurn(restartConsumer.inject, restartConsumer.repair, wait(time.Second/2), outage.repair),
+	}
+	cutInOutage = fault{
+		name: "cut the connections in an outage", shortest: time.Second / 2, longest: 2 * time.Second,
+		inject: outage.inject, repair: inTurn(cut.inject, cut.repair, wait(time.Second/2), outage.repair),
+	}
+)
 
-func setWatermark(node *testbroker.Node, fraction string) error {
-	_, err := node.Ctl("set_vm_memory_high_watermark", fraction)
-	return err
+// Faults of the network between the services and the brokers.
+var (
+	cut = fault{
+		name: "cut the connections", longest: 2 * time.Second,
+		inject: onProxies(func(p *proxy, _ []string) error { return p.enable(false) }),
+		repair: onProxies(func(p *proxy, _ []string) error { return p.enable(true) }),
+	}
+	// A stall delivers what it held back, late.
+	stall = fault{
+		name: "stall the connections", shortest: time.Second, longest: 5 * time.Second,
+		inject: onProxies(func(p *proxy, streams []string) error { return p.delay(streams, time.Hour) }),
+		repair: onProxies(func(p *proxy, streams []string) error { return p.delay(streams, 0) }),
+	}
+	// A black hole drops the data without a word, and closes the connections when it ends.
+	blackHole = fault{
+		name: "black-hole the connections", shortest: time.Second, longest: 5 * time.Second,
+		inject: onProxies(func(p *proxy, streams []string) error { return p.addToxic(streams, "timeout") }),
+		repair: onProxies(func(p *proxy, streams []string) error { return p.removeToxic(streams, "timeout") }),
+	}
+)
+
+// What an operator does.
+var (
+	unbind = fault{
+		name: "unbind the error queue and the way back from the waits",
+		inject: onChannel(func(channel *amqp.Channel) error {
+			return errors.Join(
+				channel.QueueUnbind(names.Error.Queue, names.Error.RoutingKey, names.Error.Exchange, nil),
+				channel.QueueUnbind(workQueue, workQueue, retryExchange, nil))
+		}),
+	}
+	deleteExchanges = fault{
+		name: "delete Spillway's exchanges",
+		inject: onChannel(func(channel *amqp.Channel) (err error) {
+			for _, exchange := range []string{names.Error.Exchange, names.DeadLetter.Exchange, retryExchange} {
+				err = errors.Join(err, channel.ExchangeDelete(exchange, false, false))
+			}
+			return err
+		}),
+	}
+	// Nothing can save the messages in a deleted queue. The promise covers those that are sent to it afterwards.
+	deleteQueues = fault{
+		name: "delete the empty parking and wait queues", needsEmptyQueues: true,
+		inject: onChannel(func(channel *amqp.Channel) (err error) {
+			for _, queue := range []string{names.Error.Queue, names.DeadLetter.Queue, waitQueue} {
+				_, failure := channel.QueueDelete(queue, false, false, false)
+				err = errors.Join(err, failure)
+			}
+			return err
+		}),
+	}
+	// That binding is not Spillway's to restore. It has to park the inputs, whose replay then sends the outputs.
+	unbindOutputs = fault{
+		name: "unbind the outputs", shortest: time.Second / 2, longest: time.Second,
+		inject: onChannel(func(channel *amqp.Channel) error { return channel.QueueUnbind(outputs, "", outputs, nil) }),
+		repair: onChannel(declareOutputs),
+	}
+	replayUnderLoad = fault{
+		name:   "replay the error queue",
+		inject: func(ctx context.Context, b *blow) error { return b.replayAll(ctx) },
+	}
+	cutInReplay = fault{
+		name: "cut the connections in a replay", longest: time.Second,
+		inject: func(ctx context.Context, b *blow) error {
+			return b.replayHalf(ctx, func() error { return cut.inject(ctx, b) })
+		},
+		repair: cut.repair,
+	}
+)
+
+func (f fault) lasting(name string, shortest, longest time.Duration) fault {
+	f.name, f.shortest, f.longest = name, shortest, longest
+	return f
+}
+
+func inTurn(actions ...action) action {
+	return func(ctx context.Context, b *blow) error {
+		for _, act := range actions {
+			if err := act(ctx, b); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func wait(d time.Duration) action {
+	return func(ctx context.Context, _ *blow) error { return pause(ctx, d) }
+}
+
+func onProxies(apply func(p *proxy, streams []string) error) action {
+	return func(_ context.Context, b *blow) (err error) {
+		for _, p := range b.proxies {
+			err = errors.Join(err, apply(p, b.streams))
+		}
+		return err
+	}
+}
+
+func onChannel(work func(*amqp.Channel) error) action {
+	return func(_ context.Context, b *blow) error { return b.brokers.do(work) }
 }

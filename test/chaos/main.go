@@ -1,5 +1,5 @@
 // Command chaos sends numbered messages through Spillway while it breaks brokers, consumers
-// and connections of its own, and then checks that none was lost. See docs/faults.md.
+// and connections of its own, and then checks the promise for each. See docs/faults.md.
 package main
 
 import (
@@ -20,6 +20,7 @@ func main() {
 	seed := flag.Uint64("seed", 1, "decides each message's kind, and the faults' order, moments and lengths")
 	only := flag.String("run", "", "run only the scenarios whose name contains this")
 	toxiproxy := flag.String("toxiproxy", "toxiproxy-server", "the toxiproxy server's program")
+	logs := flag.String("logs", "", "keep the logs in this folder; by default they are kept only after a failure")
 	service := flag.String("service", "", "be a consumer process with this configuration; the harness sets it")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
@@ -35,18 +36,18 @@ func main() {
 		scenarios = shortScenarios()
 	}
 	scenarios = slices.DeleteFunc(scenarios, func(s scenario) bool { return !strings.Contains(s.name, *only) })
-	if err := runAll(scenarios, *seed, *toxiproxy); err != nil {
+	if err := runAll(scenarios, *seed, *toxiproxy, *logs); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func runAll(scenarios []scenario, seed uint64, toxiproxy string) error {
+func runAll(scenarios []scenario, seed uint64, toxiproxy, keepIn string) error {
 	if len(scenarios) == 0 {
 		return errors.New("no scenario has such a name")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	logs, err := os.MkdirTemp("", "spillway-chaos-")
+	logs, err := os.MkdirTemp(keepIn, "spillway-chaos-")
 	if err != nil {
 		return err
 	}
@@ -70,5 +71,8 @@ func runAll(scenarios []scenario, seed uint64, toxiproxy string) error {
 		return fmt.Errorf("FAILED with seed %d; the logs are in %s\n%w", seed, logs, errors.Join(failures...))
 	}
 	log.Printf("passed with seed %d in %s", seed, time.Since(started).Round(time.Second))
+	if keepIn != "" {
+		return nil
+	}
 	return os.RemoveAll(logs)
 }

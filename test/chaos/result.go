@@ -14,6 +14,7 @@ type result struct {
 	balance  balance
 	// faults counts those injected, and underLoad those of them that took effect before their burst was through.
 	faults, underLoad int
+	replayed          int
 	before, after     vitals
 	took              time.Duration
 }
@@ -21,10 +22,20 @@ type result struct {
 // judge returns nil if the promise was kept or, where the service breaks it on purpose, if the ledger noticed.
 func (r result) judge() error {
 	if !r.scenario.service.AckBeforeConfirm {
-		return errors.Join(r.balance.check(), r.leaks())
+		return errors.Join(r.balance.check(), r.leaks(), r.idleFaults())
 	}
-	if len(r.balance.lost) == 0 {
+	if len(r.balance.breaches[lost]) == 0 {
 		return errors.New("the service acked before the confirm, and yet the ledger found no loss")
+	}
+	return nil
+}
+
+// idleFaults keeps a fault that no longer does anything from passing for one that was withstood.
+func (r result) idleFaults() error {
+	for _, f := range r.scenario.faults {
+		if f.traces != nil && f.traces(r) == 0 {
+			return fmt.Errorf("the fault %q has left no trace", f.name)
+		}
 	}
 	return nil
 }
@@ -40,13 +51,16 @@ func (r result) leaks() error {
 
 func printResults(out io.Writer, results []result) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nscenario\tfaults\tunder load\tconfirmed\thandled\tparked\tlost\twrongly parked\t"+
-		"duplicates\tmost calls\tgoroutines\tchannels\theap KiB\ttime")
+	fmt.Fprintln(table, "\nscenario\tfaults\tunder load\tconfirmed\thandled\tparked\tbreaches\tduplicates\treplayed\t"+
+		"timed out\trefused\tmost calls\tgoroutines\tchannels\theap KiB\ttime")
 	for _, r := range results {
-		b := r.balance
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d → %d\t%d → %d\t%d → %d\t%s\n",
-			r.scenario.name, r.faults, r.underLoad, b.confirmed, b.handled, b.parked, len(b.lost), len(b.wronglyParked),
-			b.duplicates, b.mostCalls, r.before.Goroutines, r.after.Goroutines, r.before.Channels, r.after.Channels,
+		b, breaches := r.balance, 0
+		for _, numbers := range b.breaches {
+			breaches += len(numbers)
+		}
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d → %d\t%d → %d\t%d → %d\t%s\n",
+			r.scenario.name, r.faults, r.underLoad, b.confirmed, b.handled, b.parked, breaches, b.duplicates, r.replayed,
+			b.timedOut, b.refused, b.mostCalls, r.before.Goroutines, r.after.Goroutines, r.before.Channels, r.after.Channels,
 			r.before.HeapBytes>>10, r.after.HeapBytes>>10, r.took.Round(time.Second))
 	}
 	_ = table.Flush()

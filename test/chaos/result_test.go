@@ -17,10 +17,17 @@ func TestALeakFailsARun(t *testing.T) {
 }
 
 func TestOnlyTheDemonstrationMustLose(t *testing.T) {
-	loss := balance{lost: []int{7}}
-	demonstration := scenario{service: ackingEarly(serviceConfig{})}
+	loss := balance{breaches: map[breach][]int{lost: {7}}}
+	demonstration := scenario{service: serviceConfig{AckBeforeConfirm: true}}
 
 	assert.ErrorContains(t, result{balance: loss}.judge(), "such as [7]")
 	assert.NoError(t, result{scenario: demonstration, balance: loss}.judge())
 	assert.ErrorContains(t, result{scenario: demonstration}.judge(), "found no loss")
+}
+
+func TestAFaultThatLeavesNoTraceFailsARun(t *testing.T) {
+	withHang := scenario{faults: []fault{hang}}
+
+	assert.ErrorContains(t, result{scenario: withHang}.judge(), "has left no trace")
+	assert.NoError(t, result{scenario: withHang, balance: balance{timedOut: 1}}.judge())
 }

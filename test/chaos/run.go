@@ -7,9 +7,13 @@ import (
 	"hash/crc32"
 	"log"
 	"math/rand/v2"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/testbroker"
 )
 
 const (
@@ -17,6 +21,8 @@ const (
 	infancy = 8 * time.Second
 	// silence is how long the handlers must be idle, with every queue empty, before a missing message counts as lost.
 	silence = 10 * time.Second
+	// countsAge is how old a quorum queue's count of its messages can be.
+	countsAge = 700 * time.Millisecond
 )
 
 // run is a scenario in progress.
@@ -33,16 +39,16 @@ func play(ctx context.Context, s scenario, seed uint64, toxiproxy, logs string) 
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	started := time.Now()
-	r := &run{result: result{scenario: s}, ledger: newLedger(workload{seed}, s.messages())}
+	r := &run{result: result{scenario: s}, ledger: newLedger(workload{seed}, s.promise(), s.messages())}
 	defer r.tearDown()
 
-	err := r.setUp(ctx, abort, s, r.ledger, toxiproxy, logs)
+	err := r.setUp(ctx, abort, s, r.ledger, toxiproxy, filepath.Join(logs, s.name))
 	if err == nil {
 		r.declaredAt = time.Now()
 		chance := rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(s.name)))))
 		err = r.perform(ctx, plan(s.faults, chance))
 	}
-	r.balance, r.took = r.audit(), time.Since(started)
+	r.balance, r.took = r.ledger.audit(r.faults), time.Since(started)
 	return r.result, err
 }
 
@@ -96,7 +102,12 @@ func (r *run) burstWith(ctx context.Context, s step) error {
 			return err
 		}
 	}
-	var leader int
+	if s.needsEmptyQueues {
+		if err := r.settle(ctx); err != nil {
+			return err
+		}
+	}
+	var leader *testbroker.Node
 	if err := retry(ctx, "the work queue's leader", func() (err error) {
 		leader, err = r.brokers.leaderOf(workQueue)
 		return err
@@ -105,34 +116,45 @@ func (r *run) burstWith(ctx context.Context, s step) error {
 	}
 
 	first := r.sent
+	if s.needsEmptyQueues {
+		if err := r.strike(ctx, s, leader); err != nil {
+			return err
+		}
+		// Spillway declares the queues again in the course of the burst.
+		defer func() { r.declaredAt = time.Now() }()
+	}
 	r.sent += r.scenario.burst
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return publish(ctx, r.brokers, r.ledger, first, r.sent) })
 	group.Go(func() error {
-		if err := r.awaitReached(ctx, first+int(s.after*float64(r.scenario.burst))); err != nil {
-			return err
+		if !s.needsEmptyQueues {
+			if err := r.awaitReached(ctx, first+int(s.after*float64(r.scenario.burst))); err != nil {
+				return err
+			}
+			if err := r.strike(ctx, s, leader); err != nil {
+				return err
+			}
 		}
-		if err := r.strike(ctx, s, leader); err != nil {
-			return err
-		}
+		// The outputs so far have had to survive the fault in the broker. What this misses, settle collects.
+		_ = collectOutputs(r.brokers, r.ledger)
 		return r.awaitReached(ctx, r.sent)
 	})
 	return group.Wait()
 }
 
-func (r *run) strike(ctx context.Context, s step, node int) error {
-	b := blow{r.targets[node], s.streams}
-	if err := s.inject(ctx, b); err != nil {
-		return err
-	}
+func (r *run) strike(ctx context.Context, s step, leader *testbroker.Node) error {
+	b := &blow{run: r, node: leader, consumer: r.latestCaller(), streams: s.streams, began: time.Now()}
 	reached, _ := r.ledger.progress()
 	r.faults++
 	if reached < r.sent {
 		r.underLoad++
 	}
-	log.Printf("%s: %2d. %s (node %d, %s, %d messages to go)",
-		r.scenario.name, r.faults, s.name, node, s.lasts.Round(100*time.Millisecond), r.sent-reached)
-	if err := pause(ctx, s.lasts); err != nil {
+	log.Printf("%s: %2d. %s (%s, at message %d of %d)",
+		r.scenario.name, r.faults, s.name, s.lasts.Round(100*time.Millisecond), reached, r.sent)
+	if err := s.inject(ctx, b); err != nil {
+		return err
+	}
+	if err := pause(ctx, s.lasts); err != nil || s.repair == nil {
 		return err
 	}
 	return s.repair(ctx, b)
@@ -144,25 +166,37 @@ func (r *run) awaitReached(ctx context.Context, messages int) error {
 	return r.ledger.awaitReached(ctx, messages)
 }
 
-// settle empties the parking queues into the ledger, and returns when no message is on its way any more.
+// settle replays what that cures, empties the queues into the ledger, and returns when no message is on its way any more.
 // Until then parked messages stay in the broker, and have to survive the faults there.
 func (r *run) settle(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	collecting, stop := context.WithCancel(ctx)
-	names := r.scenario.service.Settings.Topology
-	for _, queue := range []string{names.Error.Queue, names.DeadLetter.Queue} {
-		group.Go(func() error { return collect(collecting, r.brokers, r.ledger, queue) })
-	}
-	group.Go(func() error {
-		defer stop()
-		return retry(ctx, "the queues to empty", func() error {
-			if _, calledAt := r.ledger.progress(); len(r.audit().lost) > 0 && time.Since(calledAt) < silence {
-				return errors.New("the handlers are still busy")
+	parking := []string{names.Error.Queue, names.DeadLetter.Queue}
+	err := retry(ctx, "the queues to empty", func() error {
+		if err := r.checkIdle(countsAge, append(parking, outputs)...); err != nil {
+			return err
+		}
+		for _, queue := range parking {
+			if err := r.replay(ctx, errorqueue.Config{Queue: queue}); err != nil {
+				return err
 			}
-			return r.brokers.checkEmpty()
-		})
+			if err := collectParked(r.brokers, r.ledger, r.scenario, queue); err != nil {
+				return err
+			}
+		}
+		if err := collectOutputs(r.brokers, r.ledger); err != nil {
+			return err
+		}
+		if r.ledger.audit(r.faults).incomplete() {
+			return r.checkIdle(silence)
+		}
+		return r.checkIdle(countsAge)
 	})
-	return group.Wait()
+	return errors.Join(err, readEffects(r.database, r.ledger))
 }
 
-func (r *run) audit() balance { return r.ledger.audit(r.scenario.service.attempts(), r.faults) }
+// checkIdle returns an error unless no handler has been called for so long, and all queues but the excepted ones are empty.
+func (r *run) checkIdle(since time.Duration, except ...string) error {
+	if _, calledAt := r.ledger.progress(); time.Since(calledAt) < since {
+		return errors.New("the handlers are still busy")
+	}
+	return r.brokers.checkEmpty(except...)
+}

@@ -9,17 +9,28 @@ import (
 )
 
 const (
-	workQueue = "chaos.work"
+	workQueue     = "chaos.work"
+	waitQueue     = workQueue + ".wait.300ms"
+	retryExchange = "chaos.retry"
+	// outputs names the exchange that takes the handler's outputs, and the queue behind it.
+	outputs = "chaos.outputs"
 	// warmUp is how many messages go before the first fault. They open every channel that a consumer opens on demand.
 	warmUp = 600
-	// brokerTimeout is short, so that a fault of a few seconds outlasts it.
-	brokerTimeout = 3 * time.Second
+
+	// These are short, so that a fault of a few seconds outlasts them.
+	brokerTimeout   = 2 * time.Second
+	consumerTimeout = 4 * time.Second
+	probeInterval   = 100 * time.Millisecond
+	retryDelay      = 300 * time.Millisecond
 )
+
+// names are those of the parking queues and their exchanges.
+var names = preset.DefaultSettings().Topology
 
 // scenario is one run, on brokers of its own.
 type scenario struct {
 	name string
-	// nodes is the size of the cluster. Each node has one consumer process.
+	// nodes is the size of the cluster. There are as many consumer processes.
 	nodes   int
 	service serviceConfig
 	faults  []fault
@@ -29,48 +40,75 @@ type scenario struct {
 
 func (s scenario) messages() int { return warmUp + s.burst*len(s.faults) }
 
-func fullScenarios() []scenario {
-	// Watermill's subscriber handles one message at a time.
-	const burst, serialBurst = 4600, 2000
-	all := []fault{
-		killBroker, killBroker, killInAlarm, killConsumer, killConsumer, restartConsumer,
-		cut, cut, stall, stall, blackHole, memoryAlarm, unbind,
+func (s scenario) promise() promise {
+	settings := s.service.Settings
+	return promise{
+		attempts: s.service.attempts(), inbox: s.service.Inbox, ordered: settings.OrderBy != "",
+		processes: s.nodes, concurrency: settings.Concurrency,
 	}
-	leaders := append(slices.Repeat([]fault{killBroker}, 4), killConsumer, cut, stall, unbind)
+}
+
+func fullScenarios() []scenario {
+	// Watermill's subscriber handles one message at a time, and a cluster writes each three times.
+	const burst, serialBurst, clusterBurst = 4000, 1500, 2500
+	all := []fault{
+		killBroker, killInAlarm, freeze, memoryAlarm,
+		killConsumer, killConsumer, restartConsumer, hang, outage, restartInOutage, cutInOutage,
+		cut, stall, blackHole,
+		unbind, deleteExchanges, deleteQueues, unbindOutputs, replayUnderLoad, cutInReplay,
+	}
+	twice, thrice := slices.Repeat(all, 2), slices.Repeat(all, 3)
+	leaders := []fault{
+		killBroker, killBroker, partition, partition, partition, freezeLeader, freezeLeader, memoryAlarm,
+		killConsumer, restartConsumer, hang, outage, cut, deleteExchanges, replayUnderLoad,
+	}
 	return []scenario{
 		{"watermill/classic", 1, stock(topology.Classic), all, serialBurst},
-		{"watermill/quorum", 1, stock(topology.Quorum, delayedRetry), all, serialBurst},
-		{"spillway/classic", 1, own(topology.Classic, concurrency(16), delayedRetry, statefulRetry), all, burst},
-		{"spillway/quorum", 1, own(topology.Quorum, concurrency(4), delayedRetry, crashLimit), all, burst},
-		{"spillway/cluster", 3, own(topology.Quorum, concurrency(8), delayedRetry), leaders, burst},
-		{"ack-before-confirm", 1, ackingEarly(own(topology.Classic, concurrency(4))), []fault{killInAlarm}, burst},
+		{"watermill/inbox", 1, stock(topology.Quorum, delayedRetry, withInbox), all, serialBurst},
+		{"spillway/classic", 1, own(topology.Classic, concurrency(16), delayedRetry, statefulRetry), thrice, burst},
+		{"spillway/quorum", 1, own(topology.Quorum, concurrency(16), delayedRetry, crashLimit), twice, burst},
+		{"spillway/inbox", 1, own(topology.Quorum, concurrency(8), delayedRetry, withInbox, finishOnDisconnect), twice, burst},
+		{"order/classic", 1, own(topology.Classic, concurrency(16), ordered), thrice, burst},
+		{"order/quorum", 1, own(topology.Quorum, concurrency(16), ordered), twice, burst},
+		{"cluster/competing", 3, own(topology.Quorum, concurrency(8), delayedRetry), leaders, clusterBurst},
+		{"cluster/order", 3, own(topology.Quorum, concurrency(16), ordered, singleActiveConsumer, withInbox), leaders, clusterBurst},
+		{"ack-before-confirm", 1, own(topology.Classic, concurrency(16), ackBeforeConfirm), []fault{killInAlarm}, burst},
 	}
 }
 
 func shortScenarios() []scenario {
 	return []scenario{
-		{"watermill/classic", 1, stock(topology.Classic), []fault{killConsumer, restartConsumer, cut, unbind}, 800},
 		{
-			"spillway/quorum", 1, own(topology.Quorum, concurrency(4), delayedRetry, crashLimit),
-			[]fault{killBroker, killConsumer, restartConsumer, cut, stall, memoryAlarm, unbind}, 1500,
+			"watermill/classic", 1, stock(topology.Classic),
+			[]fault{killConsumer, restartConsumer, cut, outage, unbind, unbindOutputs}, 800,
+		},
+		{
+			"spillway/inbox", 1, own(topology.Quorum, concurrency(8), delayedRetry, crashLimit, withInbox),
+			[]fault{killBroker, killConsumer, restartConsumer, stall, memoryAlarm, deleteExchanges, cutInReplay}, 1500,
+		},
+		{
+			"order/quorum", 1, own(topology.Quorum, concurrency(16), ordered),
+			[]fault{killConsumer, restartInOutage, cut, freeze, hang, replayUnderLoad}, 1500,
 		},
 	}
 }
 
-type feature func(*preset.Settings)
+type feature func(*serviceConfig)
 
-// stock is a service on Watermill's subscriber, with the default settings but for shorter waits.
+// stock is a service on Watermill's subscriber, with the default settings but for shorter waits and a retry exchange.
 func stock(queueType string, features ...feature) serviceConfig {
 	settings := preset.DefaultSettings()
-	settings.Topology.QueueType = queueType
+	settings.Topology.QueueType, settings.Topology.RetryExchange = queueType, retryExchange
 	settings.Prefetch = 100
 	settings.Retry.InitialInterval = time.Millisecond
 	settings.RequeuePause = 200 * time.Millisecond
 	settings.BrokerTimeout = brokerTimeout
+	settings.Outage = preset.Outage{ProbeInterval: probeInterval, MaxProbeInterval: 4 * probeInterval}
+	config := serviceConfig{Settings: settings}
 	for _, turnOn := range features {
-		turnOn(&settings)
+		turnOn(&config)
 	}
-	return serviceConfig{Settings: settings}
+	return config
 }
 
 // own is the same service on Spillway's subscriber.
@@ -80,20 +118,20 @@ func own(queueType string, features ...feature) serviceConfig {
 	return config
 }
 
-func ackingEarly(config serviceConfig) serviceConfig {
-	config.AckBeforeConfirm = true
-	return config
-}
-
 func concurrency(handlers int) feature {
-	return func(s *preset.Settings) { s.Concurrency = handlers }
+	return func(c *serviceConfig) { c.Settings.Concurrency = handlers }
 }
 
-func delayedRetry(s *preset.Settings) { s.DelayedRetry = []time.Duration{500 * time.Millisecond} }
-
-func statefulRetry(s *preset.Settings) {
-	s.Retry.Stateless, s.Retry.InitialInterval = false, 50*time.Millisecond
+func statefulRetry(c *serviceConfig) {
+	c.Settings.Retry.Stateless, c.Settings.Retry.InitialInterval = false, 50*time.Millisecond
 }
 
 // crashLimit is above a scenario's kills of the consumer: each is charged to whichever suspect is running.
-func crashLimit(s *preset.Settings) { s.CrashLimit = 3 }
+func crashLimit(c *serviceConfig) { c.Settings.CrashLimit = 5 }
+
+func delayedRetry(c *serviceConfig)         { c.Settings.DelayedRetry = []time.Duration{retryDelay} }
+func ordered(c *serviceConfig)              { c.Settings.OrderBy = keyHeader }
+func finishOnDisconnect(c *serviceConfig)   { c.Settings.FinishOnDisconnect = true }
+func singleActiveConsumer(c *serviceConfig) { c.SingleActiveConsumer = true }
+func withInbox(c *serviceConfig)            { c.Inbox = true }
+func ackBeforeConfirm(c *serviceConfig)     { c.AckBeforeConfirm = true }

@@ -3,14 +3,12 @@ package main
 import (
 	"bufio"
 	"context"
+	"database/sql"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log"
 	"os"
 	"os/signal"
-	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
@@ -18,19 +16,25 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/inbox"
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
+	"github.com/spillway/spillway/test/testdb"
 )
 
 // serviceConfig describes the program under test, which uses Spillway as any user does.
 type serviceConfig struct {
-	URL              string
-	Settings         preset.Settings
-	OwnSubscriber    bool
-	AckBeforeConfirm bool
+	Settings             preset.Settings
+	OwnSubscriber, Inbox bool
+	SingleActiveConsumer bool
+	AckBeforeConfirm     bool
+
+	// The harness sets the rest.
+	URL      string
+	Database testdb.Database
 	// Work is how long a successful call takes.
-	Work time.Duration
+	Work           time.Duration
+	DependencyDown bool
 }
 
 // attempts returns how many calls a message gets before it is parked.
@@ -38,38 +42,53 @@ func (c serviceConfig) attempts() int {
 	return c.Settings.Retry.MaxAttempts * (1 + len(c.Settings.DelayedRetry))
 }
 
-type service struct {
-	serviceConfig
-	held sync.RWMutex
+func (c serviceConfig) amqpConfig() amqp.Config {
+	config := amqp.NewDurableQueueConfig(c.URL)
+	config.Connection.Reconnect = amqp.DefaultReconnectConfig()
+	config.Connection.Reconnect.BackoffInitialInterval = 100 * time.Millisecond
+	config.Connection.Reconnect.BackoffMaxInterval = time.Second
+	// The outputs have an exchange, so that there is a binding to take away.
+	config.Exchange = amqp.ExchangeConfig{Type: "fanout", Durable: true, GenerateName: func(topic string) string {
+		if topic == outputs {
+			return outputs
+		}
+		return ""
+	}}
+	if c.SingleActiveConsumer {
+		config.Queue.Arguments = map[string]any{"x-single-active-consumer": true}
+	}
+	return config
 }
 
 // serve consumes until SIGTERM.
-func serve(config string) error {
-	var s service
-	if err := json.Unmarshal([]byte(config), &s.serviceConfig); err != nil {
+func serve(encodedConfig string) error {
+	var config serviceConfig
+	if err := json.Unmarshal([]byte(encodedConfig), &config); err != nil {
 		return fmt.Errorf("-service: %w", err)
 	}
-	go s.answerHarness()
+	h := newHandler(config)
+	go answerHarness(h)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 
-	logger := watermill.NewStdLogger(false, false)
+	logger := watermill.NewStdLogger(false, false).With(watermill.LogFields{"process": os.Getpid()})
 	var options []preset.Option
-	if s.AckBeforeConfirm {
+	if config.AckBeforeConfirm {
 		options = append(options,
 			preset.WithRecoverer(inBackground(preset.Republish)), preset.WithPoisonRecoverer(inBackground(preset.Reject)))
 	}
-	amqpConfig := amqp.NewDurableQueueConfig(s.URL)
-	amqpConfig.Connection.Reconnect = amqp.DefaultReconnectConfig()
-	amqpConfig.Connection.Reconnect.BackoffMaxInterval = time.Second
-	rabbit, err := preset.New(amqpConfig, s.Settings, logger, options...)
+	rabbit, err := preset.New(config.amqpConfig(), config.Settings, logger, options...)
 	if err != nil {
 		return err
 	}
 	defer rabbit.Close()
+	publisher, err := rabbit.NewPublisher()
+	if err != nil {
+		return err
+	}
 
 	var subscriber message.Subscriber
-	if s.OwnSubscriber {
+	if config.OwnSubscriber {
 		subscriber, err = rabbit.NewSubscriber()
 	} else {
 		subscriber, err = amqp.NewSubscriber(rabbit.Config(), logger)
@@ -83,8 +102,21 @@ func serve(config string) error {
 	if err != nil {
 		return err
 	}
-	router.AddMiddleware(rabbit.Middleware)
-	router.AddConsumerHandler("orders", workQueue, subscriber, s.handle)
+	router.AddMiddleware(rabbit.Middleware, h.report)
+	if config.Inbox {
+		db, err := sql.Open(config.Database.Driver, config.Database.DSN)
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+		once, err := inbox.New(ctx, db, inbox.Config{Dialect: inbox.SQLite, Logger: logger})
+		if err != nil {
+			return err
+		}
+		defer once.Close()
+		router.AddMiddleware(once.Middleware)
+	}
+	router.AddHandler("orders", workQueue, subscriber, outputs, publisher, h.handle)
 	go func() {
 		<-router.Running()
 		report{Ready: true}.send()
@@ -93,51 +125,19 @@ func serve(config string) error {
 }
 
 // answerHarness serves requests, and ends the process if the harness has gone.
-func (s *service) answerHarness() {
+func answerHarness(h *handler) {
 	for requests := bufio.NewScanner(os.Stdin); requests.Scan(); {
-		switch request(requests.Text()) {
+		switch asked := request(requests.Text()); asked {
 		case reportVitals:
 			now := ownVitals()
 			report{Vitals: &now}.send()
-		case holdHandlers:
-			s.held.Lock()
-		case releaseHandlers:
-			s.held.Unlock()
+		case hangOne, release:
+			h.setHang(asked == hangOne)
+		case dependencyDown, dependencyUp:
+			h.down.Store(asked == dependencyDown)
 		}
 	}
 	log.Fatal("the harness has gone")
-}
-
-func (s *service) handle(msg *message.Message) error {
-	number, err := strconv.Atoi(msg.UUID)
-	if err != nil {
-		log.Fatalf("the handler got a message that the harness did not send: %q", msg.UUID)
-	}
-	s.held.RLock()
-	defer s.held.RUnlock()
-	this := call{Number: number}
-	defer report{Call: &this}.send()
-
-	var o order
-	if err := middleware.DecodeJSON(msg, &o); err != nil {
-		return err
-	}
-	switch {
-	case o.Kind == panicking:
-		panic("this order always panics")
-	case o.Kind == failing:
-		return errors.New("this order always fails")
-	case o.Kind == flaky && middleware.AttemptFromCtx(msg.Context()) < s.attempts():
-		return errors.New("this order needs its last attempt")
-	}
-	select {
-	case <-time.After(s.Work):
-		this.Succeeded = true
-		return nil
-	case <-msg.Context().Done():
-		// Not the context's error: an interrupted database call would not return that either.
-		return errors.New("the work was cut short")
-	}
 }
 
 // inBackground makes the mistake that the ledger has to catch: r does its work, but the ack does not wait for the confirm.

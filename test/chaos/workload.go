@@ -6,6 +6,12 @@ import (
 	"strings"
 )
 
+// keyHeader holds a message's key. There are fewer keys than the prefetch, so messages of one key are always in flight together.
+const (
+	keyHeader = "customer"
+	keys      = 40
+)
+
 // kind says how the handler fares with a message.
 type kind int
 
@@ -13,6 +19,8 @@ const (
 	healthy kind = iota
 	// flaky fails on every attempt but the last that it is allowed.
 	flaky
+	// replayable fails until it has been parked and replayed.
+	replayable
 	// malformed has a body that does not decode.
 	malformed
 	// failing always returns an error, and panicking always panics.
@@ -20,8 +28,8 @@ const (
 	panicking
 )
 
-// canSucceed reports whether parking such a message would be a mistake.
-func (k kind) canSucceed() bool { return k == healthy || k == flaky }
+// canSucceed reports whether it would be a mistake for such a message to end parked.
+func (k kind) canSucceed() bool { return k == healthy || k == flaky || k == replayable }
 
 // order is a message's body.
 type order struct {
@@ -31,19 +39,25 @@ type order struct {
 // workload derives each message from its number, so that the ledger can tell what it should look like.
 type workload struct{ seed uint64 }
 
+func (w workload) draw(number int) uint64 { return rand.NewPCG(w.seed, uint64(number)).Uint64() }
+
 func (w workload) kindOf(number int) kind {
-	switch percentile := rand.New(rand.NewPCG(w.seed, uint64(number))).IntN(100); {
-	case percentile < 88:
+	switch percentile := w.draw(number) % 100; {
+	case percentile < 90:
 		return healthy
-	case percentile < 92:
+	case percentile < 93:
 		return flaky
-	case percentile < 96:
+	case percentile < 95:
+		return replayable
+	case percentile < 98:
 		return malformed
 	case percentile < 99:
 		return failing
 	}
 	return panicking
 }
+
+func (w workload) keyOf(number int) int { return int(w.draw(number) / 100 % keys) }
 
 func (w workload) body(number int) []byte {
 	k := w.kindOf(number)

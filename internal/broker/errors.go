@@ -34,6 +34,11 @@ func IsRefusal(err error) bool {
 		HasCode(err, amqp.AccessRefused) || HasCode(err, amqp.NotFound) || HasCode(err, amqp.PreconditionFailed)
 }
 
+// IsUnanswered reports whether the broker was out of reach, blocked or silent, which says nothing about the message.
+func IsUnanswered(err error) bool {
+	return errors.Is(err, ErrUnreachable) || errors.Is(err, ErrBlocked) || errors.Is(err, ErrTimeout) || errors.Is(err, ErrOutcomeUnknown)
+}
+
 // HasCode reports whether the broker refused something with the given AMQP reply code.
 func HasCode(err error, code int) bool {
 	var refusal *amqp.Error

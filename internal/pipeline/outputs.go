@@ -91,7 +91,8 @@ func (d *Delivery) reportVerdict() {
 //
 // If they are what a handler has returned under the middleware, a failure is one of that handler's input:
 // publish alone is retried, as the handler would be, and then the input goes to its recoverer with the
-// publish's error. The error is returned in any case, and the router's Nack then has no effect on an input that was parked.
+// publish's error. A failure for want of an answer from the broker is not counted.
+// The error is returned in any case, and the router's Nack then has no effect on an input that was parked.
 func PublishOutputs(messages []*message.Message, publish func() error) error {
 	err := publish()
 	// A publisher is closed at shutdown, which costs no attempt.
@@ -124,11 +125,11 @@ func (d *Delivery) retryPublish(firstErr error, publish func() error) error {
 	var err error
 	_, requeued := d.settle(s, func() ([]*message.Message, attempt.Event) {
 		_, err = round.Run(s, func(context.Context) ([]*message.Message, error) {
-			if failure := firstErr; failure != nil {
-				firstErr = nil
-				return nil, failure
+			failure := firstErr
+			if firstErr = nil; failure == nil {
+				failure = publish()
 			}
-			return nil, publish()
+			return nil, d.outlastBrokerOutage(s, failure, publish)
 		})
 		if err == nil {
 			return nil, attempt.Event{} // The router's verdict brings the outcome.
@@ -137,6 +138,27 @@ func (d *Delivery) retryPublish(firstErr error, publish func() error) error {
 	})
 	if o.reported = err != nil; o.reported && requeued == nil {
 		d.Message.Ack()
+	}
+	return err
+}
+
+// outlastBrokerOutage publishes again for as long as the broker gives no answer, which is not the input's fault.
+// It returns the error that is to count as an attempt, if any.
+func (d *Delivery) outlastBrokerOutage(s *attempt.State, err error, publish func() error) error {
+	// Held back, inputs that are acked already would fill the memory.
+	if flow.Closed(d.Message.Acked()) {
+		return err
+	}
+	for pause := d.handler.RequeuePause; broker.IsUnanswered(err); err = publish() {
+		d.Queue.noteStuck(d.Message.UUID, "waits for its outputs to be published", err, pause)
+		s.Report(attempt.Event{Outcome: recoverer.Retried, Attempts: s.Attempts, Err: err, Wait: pause})
+		if !s.Wait(pause) {
+			d.Queue.stuck.Clear(d.Message.UUID) // Another process may be the one to finish it.
+			return err
+		}
+	}
+	if errors.Is(err, broker.ErrClosed) {
+		return attempt.Requeue.On(err)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"time"
 )
 
@@ -34,6 +35,8 @@ func (p *Publisher) startWriter() {
 
 // writeQueue runs until the queue is empty.
 func (p *Publisher) writeQueue() {
+	// A confirm often wakes many callers. Those that are ready to run get to queue their next messages for the same write.
+	runtime.Gosched()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.queue.Len() > 0 {

@@ -3,8 +3,10 @@ package preset
 import (
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/bridge"
 	"github.com/spillway/spillway/internal/topology"
+	"github.com/spillway/spillway/middleware"
 )
 
 func init() {
@@ -18,5 +20,8 @@ func init() {
 			Plan:     topology.NewPlan(s.topologyConfig(), s.ownWork(queue, nil)),
 			OrderBy:  s.orderOf(queue),
 		}, nil
+	}
+	bridge.WithTracing = func(attempts attempt.Tracer, publishes middleware.PublishObserver) any {
+		return Option(func(h *hooks) { h.traceAttempt, h.tracePublish = attempts, publishes })
 	}
 }

@@ -19,10 +19,12 @@ type hooks struct {
 	outageClassifier  middleware.OutageClassifier
 	recoverer, poison recoverer.Recoverer
 	observers         []middleware.Observer
+	traceAttempt      attempt.Tracer
 
 	// These are not for one handler.
 	handlers         []handlerOptions
 	publishObservers []middleware.PublishObserver
+	tracePublish     middleware.PublishObserver
 	orderBy          map[string]func(*message.Message) string
 	credentials      func(context.Context) (user, password string, err error)
 }
@@ -104,7 +106,7 @@ func ForHandler(name string, policy Policy, options ...Option) Option {
 }
 
 func (h hooks) forHandler(options []Option) hooks {
-	h.handlers, h.orderBy, h.credentials, h.publishObservers = nil, nil, nil, nil
+	h.handlers, h.orderBy, h.credentials, h.publishObservers, h.tracePublish = nil, nil, nil, nil, nil
 	return h.with(options)
 }
 
@@ -130,4 +132,12 @@ func tellAll(observers []middleware.Observer, event middleware.Event) {
 		defer tellAll(observers[1:], event)
 	}
 	observers[0](event)
+}
+
+// observePublishes puts the tracer first, so that the other observers see its headers.
+func (h hooks) observePublishes() []middleware.PublishObserver {
+	if h.tracePublish == nil {
+		return h.publishObservers
+	}
+	return append([]middleware.PublishObserver{h.tracePublish}, h.publishObservers...)
 }

@@ -20,6 +20,7 @@ func (p Policy) with(h hooks) pipeline.Policy {
 		IsPermanent:    h.classifier,
 		IsUnavailable:  h.outageClassifier,
 		Observe:        h.observe(),
+		Tracer:         h.traceAttempt,
 	}
 	if r := p.Retry; r.Enabled && p.AcknowledgeMode != AckNone {
 		policy.MaxAttempts, policy.MaxRetryAfter = r.MaxAttempts, r.MaxRetryAfter

@@ -107,7 +107,7 @@ func (p *Preset) publisherConfig(s source) publisher.Config {
 		Exchange:        s.config.Exchange.GenerateName,
 		RoutingKey:      s.config.Publish.GenerateRoutingKey,
 		AllowUnroutable: p.settings.AllowUnroutable && !s.config.Publish.Mandatory,
-		Observers:       p.hooks.publishObservers,
+		Observers:       p.hooks.observePublishes(),
 		Logger:          p.logger,
 	}
 	if p.settings.Topology.Declare {

@@ -41,6 +41,8 @@ func newSetup(settings Settings, options []Option) (setup, error) {
 			err = errors.New("it contains another ForHandler")
 		case len(own.orderBy) > 0 || own.credentials != nil || len(own.publishObservers) > 0:
 			err = errors.New("WithOrderBy, WithCredentials and WithPublishObserver are not for one handler")
+		case own.tracePublish != nil:
+			err = errors.New("tracing is not for one handler")
 		}
 		if err != nil {
 			return setup{}, fmt.Errorf("invalid ForHandler(%q): %w", handler.name, err)

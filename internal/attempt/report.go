@@ -44,12 +44,23 @@ func NewReporter(observe func(Event), logger watermill.LoggerAdapter) *Reporter 
 // Report tells of a retry or an outcome of the delivery.
 func (s *State) Report(event Event) {
 	event.Message, event.Handler = s.Delivered, s.Handler
-	s.finishSpan(event)
+	// When only the outputs are retried, the attempt's span lasts until they have an outcome.
+	if !s.detached || event.Outcome != recoverer.Retried {
+		s.finishSpan(event)
+	}
 	// The router traces a first-time success itself.
 	if event.Err != nil || event.Attempts != 1 {
 		s.Reporter.log(event)
 	}
 	s.Reporter.tell(s.Context(), event)
+}
+
+// StartSpan starts the span of the current attempt, unless tracer is nil. Report ends it.
+func (s *State) StartSpan(ctx context.Context, tracer Tracer) context.Context {
+	if tracer != nil {
+		ctx, s.endSpan = tracer(ctx, s)
+	}
+	return ctx
 }
 
 func (s *State) finishSpan(event Event) {

@@ -117,11 +117,8 @@ func (r *Round) attempt(s *State, try Try) ([]*message.Message, error) {
 	}
 	ctx, release := flow.WithNewTimeout(s.Context(), timeout)
 	defer release()
-	if r.Tracer != nil {
-		ctx, s.endSpan = r.Tracer(ctx, s)
-	}
 
-	produced, err := try(ctx)
+	produced, err := try(s.StartSpan(ctx, r.Tracer))
 	if timeout > 0 {
 		// The router publishes them after the attempt's context has ended.
 		for _, output := range produced {

@@ -69,6 +69,7 @@ type State struct {
 	busySince atomic.Int64
 	// noFurtherAttempt is set once a handler has returned and kept the message for a later verdict.
 	noFurtherAttempt bool
+	detached         bool
 	endSpan          func(Event)
 }
 
@@ -141,7 +142,7 @@ func (s *State) Busy() time.Duration {
 func (s *State) Detached() *State {
 	next := &State{
 		Attempts: s.Attempts, InRound: s.InRound, FirstFailedAt: s.FirstFailedAt,
-		Stopping: s.Stopping, Place: s.Place, Clock: s.Clock, Reporter: s.Reporter, Owner: s.Owner, endSpan: s.endSpan,
+		Stopping: s.Stopping, Place: s.Place, Clock: s.Clock, Reporter: s.Reporter, Owner: s.Owner, endSpan: s.endSpan, detached: true,
 	}
 	ctx, msg := context.WithoutCancel(s.scope.Context), s.Message
 	// An early ack is no reason to give up on the message's outputs.

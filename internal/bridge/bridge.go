@@ -6,8 +6,10 @@ package bridge
 import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/internal/topology"
+	"github.com/spillway/spillway/middleware"
 )
 
 // Subscription is what a preset makes of its settings and options for one queue of a Subscriber.
@@ -20,3 +22,6 @@ type Subscription struct {
 
 // NewSubscription checks a preset.Settings and a []preset.Option as preset.New does, and needs no broker.
 var NewSubscription func(settings, options any, queue string) (Subscription, error)
+
+// WithTracing returns the preset.Option that installs these hooks.
+var WithTracing func(attempts attempt.Tracer, publishes middleware.PublishObserver) any

@@ -67,6 +67,7 @@ func (d *Delivery) recoverFault() attempt.Event {
 		recovery.Poison = recoverer.Func(Republish)
 	}
 	s.Attempts++
+	s.StartSpan(s.Context(), d.handler.Tracer)
 	event := recovery.Recover(s, attempt.NoRetry.On(d.Fault))
 	if event.Outcome == recoverer.Requeued && flow.Closed(s.Message.Acked()) {
 		event.Outcome, event.Wait = recoverer.Discarded, 0

@@ -63,6 +63,9 @@ type Delivery struct {
 	Capacity int
 	Alone    bool
 
+	// Trace is set by the policy's Tracer, at each attempt.
+	Trace atomic.Pointer[Trace]
+
 	carrier   carrier
 	claimed   atomic.Bool
 	owedPause atomic.Int64

@@ -41,6 +41,9 @@ func (d *Delivery) followOutputs(produced []*message.Message) {
 			output.SetContext(context.WithoutCancel(ctx))
 		}
 		s.MarkOutput(output)
+		if trace := d.Trace.Load(); trace != nil {
+			trace.Adopt(output)
+		}
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()

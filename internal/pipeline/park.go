@@ -107,7 +107,7 @@ func (d *Delivery) park(ctx context.Context, to topology.Endpoint, outcome recov
 
 // move makes a copy of the delivery. The next message need not wait for its confirm.
 func (d *Delivery) move(ctx context.Context, c mover.Copy) (dropped string, _ error) {
-	c.Of, c.Sent = &d.Raw, d.Intake.Yield
+	c.Of, c.Sent, c.Edit = &d.Raw, d.Intake.Yield, d.withTraceHeaders(c.Edit)
 	return d.Queue.mover.Move(ctx, c)
 }
 

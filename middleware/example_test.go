@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"sync"
 	"time"
 
@@ -170,4 +171,49 @@ func ExampleAckFirst() {
 	}, []string{"page view"}, middleware.AckFirst(1))
 	fmt.Println(<-handled)
 	// Output: page view, context error: <nil>
+}
+
+func ExampleBatch() {
+	insertAll := middleware.Batch{Size: 3, Wait: time.Minute}.Handler(func(_ context.Context, msgs []*message.Message) error {
+		failures := middleware.BatchErrors{}
+		for _, msg := range msgs {
+			if len(msg.Payload) == 0 {
+				failures[msg] = middleware.Permanent(errors.New("an empty click"))
+			}
+		}
+		fmt.Println("one insert of", len(msgs)-len(failures), "rows")
+		return failures
+	})
+
+	// A router would do this, as in router.AddConsumerHandler("store", "clicks", sub, insertAll).
+	results := make([]error, 3)
+	var handlers sync.WaitGroup
+	for i, payload := range []string{"home", "", "cart"} {
+		handlers.Go(func() { results[i] = insertAll(message.NewMessage(strconv.Itoa(i), []byte(payload))) })
+	}
+	handlers.Wait()
+	fmt.Println(results)
+	// Output:
+	// one insert of 2 rows
+	// [<nil> an empty click <nil>]
+}
+
+func ExampleUnavailable() {
+	bankIsBackAfter := 5
+	charge := func(msg *message.Message) ([]*message.Message, error) {
+		if bankIsBackAfter--; bankIsBackAfter >= 0 {
+			return nil, middleware.Unavailable(errors.New("connection refused"))
+		}
+		fmt.Println("charged at attempt", middleware.AttemptFromCtx(msg.Context()))
+		return nil, nil
+	}
+	retry := middleware.Retry{
+		ProbeInterval: time.Millisecond,
+		Observer:      func(event middleware.Event) { fmt.Println(event.Outcome) },
+	}
+	_, _ = retry.Middleware(charge)(message.NewMessage("order-7", nil))
+	// Output:
+	// paused
+	// charged at attempt 1
+	// resumed
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/http"
 	"os"
 	"time"
 
@@ -90,4 +91,43 @@ func ExampleDefinitions() {
 	var content struct{ Queues []struct{ Name string } }
 	fmt.Println(json.Unmarshal(definitions, &content), content.Queues)
 	// Output: <nil> [{error.queue} {dlx_queue} {orders.wait.10s} {orders.wait.1h} {orders}]
+}
+
+// Each customer's payments run in order, and sixteen customers at once. Program shop_example runs this and checks it.
+func ExampleWithOrderBy() {
+	settings := preset.DefaultSettings()
+	settings.Concurrency, settings.Prefetch = 16, 250
+	byCustomer := preset.WithOrderBy(func(msg *message.Message) string { return msg.Metadata.Get("customer") }, "payments")
+
+	rabbit, err := preset.New(amqp.NewDurableQueueConfig(os.Getenv("AMQP_URL")), settings, nil, byCustomer)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer rabbit.Close()
+
+	subscriber, err := rabbit.NewSubscriber()
+	if err != nil {
+		log.Panic(err)
+	}
+	router := message.NewDefaultRouter(nil)
+	router.AddMiddleware(rabbit.Middleware)
+	router.AddConsumerHandler("book", "payments", subscriber, func(msg *message.Message) error {
+		log.Println("booking", msg.UUID, "for", msg.Metadata.Get("customer"))
+		return nil
+	})
+	log.Print(router.Run(context.Background()))
+}
+
+func ExamplePreset_Health() {
+	rabbit, err := preset.New(amqp.NewDurableQueueConfig(os.Getenv("AMQP_URL")), preset.DefaultSettings(), nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer rabbit.Close()
+
+	http.HandleFunc("/ready", func(w http.ResponseWriter, _ *http.Request) {
+		if err := rabbit.Health(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		}
+	})
 }

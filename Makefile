@@ -25,6 +25,7 @@ GO_TEST = go test $(RACE) -count=1 -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKA
 test:
 	$(REPORT_RACE)
 	$(WITH_BROKER) -private -install git $(GO_TEST)
+	@echo "Left out: the slow tests, and those on PostgreSQL, MariaDB, Chromium and promtool. make test-all runs them."
 
 # Adds the slow tests, and those that need these programs.
 test-all:

@@ -1,0 +1,73 @@
+// Package reader stands for the program of someone who reads the manual.
+package reader
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/components/cqrs"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/prometheus/client_golang/prometheus"
+	amqp091 "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/doctor"
+	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/inbox"
+	"github.com/spillway/spillway/metrics"
+	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/preset"
+	"github.com/spillway/spillway/recoverer"
+)
+
+var (
+	ctx      context.Context
+	err      error
+	uri      string
+	logger   watermill.LoggerAdapter
+	config   amqp.Config
+	settings preset.Settings
+	options  []preset.Option
+	rabbit   *preset.Preset
+	router   *message.Router
+	msg      *message.Message
+	registry prometheus.Registerer
+	db       *sql.DB
+
+	sub, subscriber *preset.Subscriber
+	pub, publisher, kafkaPublisher      message.Publisher
+	handler                  message.NoPublishHandlerFunc
+	charge                   message.HandlerFunc
+	correlation, transaction message.HandlerMiddleware
+
+	order Order
+	bank  struct {
+		Charge                         func(context.Context, Order, ...string) error
+		ErrNoSuchAccount, ErrThrottled error
+	}
+	store interface {
+		SaveFailed(context.Context, *message.Message, error) error
+		InsertAll(context.Context, []*message.Message) error
+	}
+	vault interface {
+		RabbitLogin(context.Context) (user, password string, err error)
+	}
+)
+
+type Order struct {
+	ID     string
+	Amount int
+}
+
+type ValidationError struct{ error }

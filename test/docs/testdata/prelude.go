@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spillway/spillway/console"
 	"github.com/spillway/spillway/doctor"
 	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/inbox"
@@ -29,6 +30,7 @@ import (
 	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
+	"github.com/spillway/spillway/spillwaytest"
 )
 
 var (
@@ -45,11 +47,11 @@ var (
 	registry prometheus.Registerer
 	db       *sql.DB
 
-	sub, subscriber *preset.Subscriber
-	pub, publisher, kafkaPublisher      message.Publisher
-	handler                  message.NoPublishHandlerFunc
-	charge                   message.HandlerFunc
-	correlation, transaction message.HandlerMiddleware
+	sub, subscriber                *preset.Subscriber
+	pub, publisher, kafkaPublisher message.Publisher
+	handler                        message.NoPublishHandlerFunc
+	charge                         message.HandlerFunc
+	correlation, transaction       message.HandlerMiddleware
 
 	order Order
 	bank  struct {

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
+	"regexp"
 	"syscall"
 	"testing"
 	"time"
@@ -21,6 +23,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel"
 
 	"github.com/spillway/spillway/console"
 	"github.com/spillway/spillway/doctor"
@@ -31,12 +34,15 @@ import (
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
 	"github.com/spillway/spillway/spillwaytest"
+	"github.com/spillway/spillway/tracing"
 )
 
 var (
 	ctx      context.Context
 	err      error
-	uri      string
+	uri, id  string
+	payload  []byte
+	mux      *http.ServeMux
 	logger   watermill.LoggerAdapter
 	config   amqp.Config
 	settings preset.Settings
@@ -52,6 +58,10 @@ var (
 	handler                        message.NoPublishHandlerFunc
 	charge                         message.HandlerFunc
 	correlation, transaction       message.HandlerMiddleware
+
+	userName            func(*http.Request) string
+	isOnCall, isSupport func(*http.Request) bool
+	cardNumber          *regexp.Regexp
 
 	order Order
 	bank  struct {

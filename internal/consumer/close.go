@@ -60,10 +60,10 @@ func (n *session) closeForSuccessor(ctx context.Context) {
 	}
 }
 
-func (n *session) consumers(ctx context.Context) (int, error) {
+func (s *Subscription) consumers(ctx context.Context) (int, error) {
 	count := make(chan int, 1)
-	if err := n.connection.Do(ctx, func(channel *amqp.Channel) error {
-		queue, err := channel.QueueDeclarePassive(n.Queue.Queue, false, false, false, false, nil)
+	if err := s.connection.Do(ctx, func(channel *amqp.Channel) error {
+		queue, err := channel.QueueDeclarePassive(s.Queue.Queue, false, false, false, false, nil)
 		count <- queue.Consumers
 		return err
 	}); err != nil {

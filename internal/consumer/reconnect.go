@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spillway/spillway/internal/broker"
@@ -15,6 +16,8 @@ const (
 	maxUnreadableWait = 30 * time.Second
 )
 
+var errPredecessor = errors.New("the ordered queue still has a consumer, which may be the lost one and hold earlier messages")
+
 // reconnecting is what a subscription remembers between sessions. Only its run uses it.
 type reconnecting struct {
 	connection *broker.Connection
@@ -24,6 +27,8 @@ type reconnecting struct {
 	logged          string
 	standingBy      bool
 	meetsUnreadable bool
+	// predecessorSeenAt is when checkPredecessor began to wait, or zero.
+	predecessorSeenAt time.Time
 }
 
 func (s *Subscription) noteLoss(lost *session, cause error) {
@@ -88,7 +93,11 @@ func (s *Subscription) reopen(ctx context.Context) *session {
 		return nil
 	}
 	prefetch := s.awaitDemand(ctx)
-	next, err := s.openSession(ctx, prefetch)
+	var next *session
+	err := s.checkPredecessor(ctx)
+	if err == nil {
+		next, err = s.openSession(ctx, prefetch)
+	}
 	switch {
 	case err == nil:
 		s.noteResumption()
@@ -101,7 +110,31 @@ func (s *Subscription) reopen(ctx context.Context) *session {
 	return next
 }
 
+// checkPredecessor returns an error while an ordered queue may still count the lost session as its consumer.
+// Until the broker notices the loss, it keeps that session's messages from the next one, which would get later ones of their keys.
+func (s *Subscription) checkPredecessor(ctx context.Context) error {
+	// With either of these, the broker makes the next session wait.
+	if !s.Queue.Ordered || s.Queue.IsStream() || s.Consume.Exclusive || s.Queue.Arguments["x-single-active-consumer"] == true {
+		return nil
+	}
+	consumers, err := s.consumers(ctx)
+	switch {
+	case broker.IsRefusal(err):
+		return nil // Opening the session mends that, or explains it.
+	case err != nil || consumers == 0:
+		return err
+	}
+	if s.predecessorSeenAt.IsZero() {
+		s.predecessorSeenAt = time.Now()
+	}
+	if time.Since(s.predecessorSeenAt) > reconnectGrace {
+		return nil // It is another process.
+	}
+	return errPredecessor
+}
+
 func (s *Subscription) noteResumption() {
+	s.predecessorSeenAt = time.Time{}
 	if s.trouble.Swap(nil) != nil {
 		now := time.Now()
 		s.resumedAt.Store(&now)

@@ -127,6 +127,12 @@ var (
 		inject: onProxies(func(p *proxy, _ []string) error { return p.enable(false) }),
 		repair: onProxies(func(p *proxy, _ []string) error { return p.enable(true) }),
 	}
+	// The services notice this cut at once, and connect again. The broker takes their old connections for alive until the repair.
+	halfOpen = fault{
+		name: "cut the connections unnoticed by the broker", shortest: time.Second, longest: 3 * time.Second,
+		inject: inTurn(onReaders("suspend"), wait(time.Second/4), cut.inject, cut.repair),
+		repair: onReaders("resume"),
+	}
 	// A stall delivers what it held back, late.
 	stall = fault{
 		name: "stall the connections", shortest: time.Second, longest: 5 * time.Second,
@@ -215,6 +221,14 @@ func onProxies(apply func(p *proxy, streams []string) error) action {
 		for _, p := range b.proxies {
 			err = errors.Join(err, apply(p, b.streams))
 		}
+		return err
+	}
+}
+
+// onReaders suspends or resumes the Erlang processes that read the node's connections.
+func onReaders(verb string) action {
+	return func(_ context.Context, b *blow) error {
+		_, err := b.node.Eval("[catch sys:" + verb + "(Reader, 1000) || Reader <- rabbit_networking:local_connections()], ok.")
 		return err
 	}
 }

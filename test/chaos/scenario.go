@@ -53,8 +53,8 @@ func fullScenarios() []scenario {
 	const burst, serialBurst, clusterBurst = 4000, 1500, 2500
 	all := []fault{
 		killBroker, killInAlarm, freeze, memoryAlarm,
-		killConsumer, killConsumer, restartConsumer, hang, outage, restartInOutage, cutInOutage,
-		cut, stall, blackHole,
+		killConsumer, restartConsumer, hang, outage, restartInOutage, cutInOutage,
+		cut, halfOpen, stall, blackHole,
 		unbind, deleteExchanges, deleteQueues, unbindOutputs, replayUnderLoad, cutInReplay,
 	}
 	twice, thrice := slices.Repeat(all, 2), slices.Repeat(all, 3)
@@ -88,7 +88,7 @@ func shortScenarios() []scenario {
 		},
 		{
 			"order/quorum", 1, own(topology.Quorum, concurrency(16), ordered),
-			[]fault{killConsumer, restartInOutage, cut, freeze, hang, replayUnderLoad}, 1500,
+			[]fault{killConsumer, restartInOutage, halfOpen, freeze, hang, replayUnderLoad}, 1500,
 		},
 	}
 }

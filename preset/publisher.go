@@ -124,6 +124,7 @@ func (p *Preset) publisherConfig(s source) publisher.Config {
 //
 // If a handler has returned the messages under [Preset.Middleware], a failure is one of that handler's input.
 // Those that failed are published again as the retry settings say, and then the input is parked with the error.
+// While the broker is out of reach, blocked or silent, that goes on and costs no attempt.
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	return p.inner.Publish(topic, messages...)
 }

@@ -36,7 +36,7 @@ func (f *fixture) proxiedNodes(count int) (nodes []*testbroker.Proxy) {
 }
 
 func TestDeadNodesAreSkippedAtTheStart(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 		nodes, receipts := f.proxiedNodes(3), f.newQueue("receipts", nil)
 		nodes[0].Down()
 		nodes[1].Silence()

@@ -38,7 +38,7 @@ func (f *fixture) startWithPublisherCutOff(receipts string) (*service, *testbrok
 	proxy.Down()
 	f.send(order("payment"))
 	for range f.settings.Retry.MaxAttempts {
-		testbroker.Receive(f.t, failures)
+		require.Error(f.t, testbroker.Receive(f.t, failures))
 	}
 	require.Zero(f.t, f.Depth(f.errorQueue), "the input is parked")
 	require.ErrorIs(f.t, testbroker.Receive(f.t, failures), preset.ErrUnreachable)
@@ -62,7 +62,7 @@ func TestAnOutputThatTheBrokerDoesNotAnswerCostsItsInputNoAttempt(t *testing.T) 
 }
 
 func TestAnInputThatWaitsForItsOutputsGoesBackAtShutdown(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 		s, _ := f.startWithPublisherCutOff(f.newQueue("receipts", nil))
 
 		s.stop()

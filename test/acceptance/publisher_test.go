@@ -222,7 +222,7 @@ func TestAFailedOutputFollowsItsInputsPolicy(t *testing.T) {
 }
 
 func TestAShutdownBetweenTwoPublishesReturnsTheInput(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 		f.settings.Retry.InitialInterval, f.settings.Retry.MaxInterval = time.Hour, time.Hour
 		s := f.startProducing(f.Name("missing"), issueReceipt)
 		f.send(order("payment"))

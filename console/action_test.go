@@ -247,3 +247,15 @@ func TestEditThatCannotBeSentKeepsTheOriginalAndTheText(t *testing.T) {
 	assert.Contains(t, report.follow("Back to your edit").text, "my new text")
 	assert.Equal(t, []string{"old"}, s.takeBodies(s.errors, 1))
 }
+
+func TestEditThatOutlastsTheSnapshotKeepsItsText(t *testing.T) {
+	s := newScene(t)
+	s.park("wrong", "old")
+	editor := s.read("messages").follow("wrong").follow("Edit")
+	s.console.Forget(0)
+	again := editor.press("Review", "body", "my new text")
+	assert.Contains(t, again.text, "my new text")
+	s.read("./")
+	editor.press("Review", "body", "my new text").press("Replay").outcome()
+	assert.Equal(t, []string{"my new text"}, s.takeBodies(s.work, 1))
+}

@@ -173,13 +173,17 @@ func (c *Console) showEditor(r *request, m message, typed string, invalid error)
 
 func (c *Console) proposeEdit(r *request) error {
 	e, m, err := c.editable(r)
-	if err != nil {
+	typed := r.PostForm.Get("body")
+	switch {
+	case errors.Is(err, errNotRead), errors.Is(err, errGone):
+		// What the person has typed is not thrown away.
+		m.ID = r.Form.Get("id")
+		return c.showEditor(r, m, typed, errors.New("this message is not in the queue as the console has read it so far: try again, or copy your text"))
+	case err != nil:
 		return err
-	}
-	if !r.PostForm.Has("body") {
+	case !r.PostForm.Has("body"):
 		return badRequest(errors.New("the form has no body"))
 	}
-	typed := r.PostForm.Get("body")
 	change, err := newEdit(m, typed)
 	if err != nil {
 		return c.showEditor(r, m, typed, err)

@@ -62,6 +62,7 @@ func (s *scene) link() string {
 		mux := http.NewServeMux()
 		mux.Handle("/admin/failures/", s.console)
 		mux.Handle("/stripped/", http.StripPrefix("/stripped/", s.console))
+		mux.Handle("/bare", http.StripPrefix("/bare", s.console))
 		mux.Handle("/", s.console)
 		s.server = httptest.NewServer(mux)
 		s.t.Cleanup(func() {

@@ -20,7 +20,7 @@ import (
 func TestOverviewGroupsFailuresUnderAnyPrefix(t *testing.T) {
 	s := newScene(t)
 	s.parkOrders(9)
-	for _, prefix := range []string{"/admin/failures/", "/admin/failures", "/stripped/", "/"} {
+	for _, prefix := range []string{"/admin/failures/", "/admin/failures", "/stripped/", "/bare", "/"} {
 		overview := s.read(prefix).await("Error queue 9 errors")
 		assert.Regexp(t, `9 messages in 2 groups .* 6 order \*: the bank refused work .* 3 order \*: out of stock work`, overview.text)
 		group := overview.follow("out of stock")

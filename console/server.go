@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -84,6 +85,13 @@ func (c *Console) newHandler() http.Handler {
 			return
 		}
 		h.Set("Cache-Control", "no-store")
+		// A prefix can be stripped from a path that lacks its last slash. Relative links would then miss it.
+		if typed, err := url.ParseRequestURI(r.RequestURI); name == "" && err == nil && !strings.HasSuffix(typed.Path, "/") {
+			withSlash := url.URL{Path: "./" + path.Base(typed.Path) + "/", RawQuery: typed.RawQuery}
+			h.Set("Location", withSlash.String())
+			w.WriteHeader(http.StatusSeeOther)
+			return
+		}
 		method := r.Method
 		if method == http.MethodHead {
 			method = http.MethodGet

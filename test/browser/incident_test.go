@@ -86,7 +86,7 @@ func TestConsoleTakesAnOperatorThroughAnIncident(t *testing.T) {
 	d := startDemo(t)
 
 	b.open(d.link)
-	for _, text := range []string{"connection refused", "receipts.wait.2m", "queues checked"} {
+	for _, text := range []string{"connection refused", "receipts.wait.2m", "tidy-up"} {
 		b.await(text)
 	}
 	b.inspect("overview")

@@ -53,7 +53,7 @@ func run(o options) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	command := filepath.Join(dir, "spillway")
 	if output, err := exec.Command("go", "build", "-o", command, "github.com/spillway/spillway/cmd/spillway").CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, output)

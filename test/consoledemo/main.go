@@ -60,6 +60,10 @@ func run(ctx context.Context, listen string, length time.Duration) error {
 	node := nodes[0]
 	defer node.Remove()
 
+	// An operator's well-meant policy gives the doctor something to find.
+	if output, err := node.Ctl("set_policy", "tidy-up", "^dlx_queue$", `{"message-ttl": 604800000}`); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
 	s, err := openShop(ctx, node.URL())
 	if err != nil {
 		return err

@@ -117,7 +117,8 @@ func (s *shop) handler(handle func(order) error) message.NoPublishHandlerFunc {
 func (s *shop) isHit(o order, peak, width, share float64) bool {
 	elapsed := float64(s.elapsed.Load()) / 1000
 	luck := rand.New(rand.NewPCG(uint64(o.ID), math.Float64bits(peak))).Float64()
-	return elapsed < 1 && luck < share*math.Exp(-math.Pow((elapsed-peak)/width, 2))
+	distance := (elapsed - peak) / width
+	return elapsed < 1 && luck < share*math.Exp(-distance*distance)
 }
 
 func (s *shop) charge(o order) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -232,4 +233,17 @@ func TestAShutdownEndsTheSpanWithoutAnError(t *testing.T) {
 	attempt := f.await(t, trace.SpanKindConsumer, 1)[0]
 	assert.Equal(t, "interrupted", attributesOf(attempt)["spillway.outcome"])
 	assert.Equal(t, codes.Unset, attempt.Status().Code)
+}
+
+func TestAnotherPubSubsMessageIsParkedWithItsTrace(t *testing.T) {
+	f := newFixture(t)
+	f.open()
+	pubSub := gochannel.NewGoChannel(gochannel.Config{}, nil)
+	f.subscriber = pubSub
+	f.start(failing)
+	require.NoError(t, pubSub.Publish(f.queue, message.NewMessage("order-7", nil)))
+
+	first := f.await(t, trace.SpanKindConsumer, 2)[0]
+	assert.Equal(t, traceparentOf(first), f.Take(f.errorQueue, 1)[0].Headers["traceparent"])
+	assert.Subset(t, attributesOf(first), map[string]any{"messaging.system": "watermill", "messaging.destination.name": f.queue})
 }

@@ -29,7 +29,7 @@ func newSetup(settings Settings, options []Option) (setup, error) {
 		return setup{}, fmt.Errorf("invalid settings: %w", err)
 	}
 	s := setup{settings: settings, hooks: hooks{}.with(options), byHandler: map[string]pipeline.Policy{}}
-	s.policy = settings.Policy.with(s.hooks)
+	s.policy = settings.with(s.hooks)
 	for _, handler := range s.hooks.handlers {
 		own := s.hooks.forHandler(handler.options)
 		_, taken := s.byHandler[handler.name]

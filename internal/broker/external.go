@@ -19,7 +19,7 @@ func (c Config) ForClient(purpose string) (uri string, _ *amqp.Config, _ error) 
 	if err != nil {
 		return "", nil, err
 	}
-	dialer := &externalDialer{config: c, node: nodes[0], purpose: purpose, handshaking: make(chan struct{}, 1)}
+	dialer := &externalDialer{config: c, purpose: purpose, handshaking: make(chan struct{}, 1)}
 	client := c.named(purpose)
 	client.Dial = dialer.dial
 	if c.Credentials != nil {
@@ -36,8 +36,8 @@ func (c Config) ForClient(purpose string) (uri string, _ *amqp.Config, _ error) 
 
 // externalDialer is the Dial function and the SASL mechanism of a config that ForClient returns.
 type externalDialer struct {
-	config        Config
-	node, purpose string
+	config  Config
+	purpose string
 
 	// handshaking admits one handshake at a time, because each writes to the config's map of properties.
 	handshaking chan struct{}
@@ -52,14 +52,14 @@ func (d *externalDialer) Response() string  { return d.login.Response() }
 func (d *externalDialer) String() string   { return "credentials from a function" }
 func (d *externalDialer) GoString() string { return d.String() }
 
-func (d *externalDialer) dial(string, string) (net.Conn, error) {
+func (d *externalDialer) dial(_, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), d.config.Timeout)
 	defer cancel()
 	login, err := d.config.login(ctx)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := d.connect(ctx, login)
+	conn, err := d.connect(ctx, address, login)
 	if err != nil {
 		return nil, err
 	}
@@ -75,9 +75,9 @@ func (d *externalDialer) dial(string, string) (net.Conn, error) {
 	return &handshakeConn{Conn: conn, finished: sync.OnceFunc(func() { <-d.handshaking })}, nil
 }
 
-func (d *externalDialer) connect(ctx context.Context, login *amqp.PlainAuth) (net.Conn, error) {
+func (d *externalDialer) connect(ctx context.Context, address string, login *amqp.PlainAuth) (net.Conn, error) {
 	if len(d.config.Addresses) == 0 {
-		return d.config.openSocket(ctx, d.node)
+		return d.config.openSocket(ctx, address)
 	}
 	// Only a whole handshake shows that a node works, and the client wants to do its own.
 	probe, err := d.config.dialAny(ctx, d.purpose+" (probe)", login)

@@ -29,10 +29,10 @@ func IsUnreadable(err error) bool {
 	return says(err, amqp.FrameError, amqp.ErrSyntax.Reason) || says(err, amqp.FrameError, amqp.ErrFrameTooLarge.Reason)
 }
 
-// ExplainUnreadable adds to such an error the way out.
-func ExplainUnreadable(queue string, err error) error {
-	return fmt.Errorf("a message has a header that the Go client cannot read; stop the consumers, "+
-		"and take it out with \"spillway export\" and \"spillway drop\" and --queue %q: %w", queue, err)
+// ExplainUnreadable adds to such an error the way out, which leads to a parking queue.
+func ExplainUnreadable(queue, parking string, err error) error {
+	return fmt.Errorf("a message has a header that the Go client cannot read; stop the consumers, and run \"spillway replay --queue %s "+
+		"--header 'spillway-unreadable-headers=*' --move-unreadable --to %s\": %w", queue, parking, err)
 }
 
 var timeoutValue = regexp.MustCompile(`timed out\. Timeout value used: (\d+) ms`)

@@ -153,9 +153,7 @@ func (d *delivery) finish() (replaced bool) {
 	if d.cancel != nil {
 		d.cancel()
 	}
-	n.mu.Lock()
-	delete(n.active, d)
-	n.mu.Unlock()
+	n.active.remove(d)
 	return d.end()
 }
 

@@ -36,6 +36,9 @@ func (s *Subscription) noteLoss(lost *session, cause error) {
 	if timedOut || lost.settledAny.Load() || time.Since(lost.openedAt) > stableAfter {
 		s.failures, s.logged = 0, ""
 	}
+	if errors.Is(cause, errCancelled) {
+		s.offsets.forget()
+	}
 	s.noteFailure("Consuming has stopped, and will resume", cause)
 }
 
@@ -61,7 +64,7 @@ func (s *Subscription) isolate(cause error) error {
 	}
 	s.meetsUnreadable = true
 	s.takeSingly()
-	cause = broker.ExplainUnreadable(s.Queue.Queue, cause)
+	cause = broker.ExplainUnreadable(s.Queue.Queue, s.Queue.OtherParkingQueue(), cause)
 	s.unreadable.Raise("", cause, s.reconnectWait()*3/2+stableAfter)
 	return cause
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,8 +49,7 @@ type session struct {
 	setAside                atomic.Int64
 
 	mu sync.Mutex
-	// active are the deliveries that the router has, and unhandled those that go back when the channel is closed.
-	active    map[*delivery]struct{}
+	// unhandled are the deliveries that go back when the channel is closed.
 	unhandled []amqp.Delivery
 }
 
@@ -63,9 +60,8 @@ func (s *Subscription) openSession(ctx context.Context, prefetch int) (*session,
 	}
 	n := &session{
 		Subscription: s, link: link, prefetch: prefetch,
-		tag:    cmp.Or(s.Consume.Consumer, "spillway-"+watermill.NewShortUUID()),
-		lost:   make(chan struct{}),
-		active: map[*delivery]struct{}{},
+		tag:  cmp.Or(s.Consume.Consumer, "spillway-"+watermill.NewShortUUID()),
+		lost: make(chan struct{}),
 	}
 	// What ctx interrupts goes on in the background, and may yet open a channel.
 	opened := make(chan *amqp.Channel, 1)
@@ -105,7 +101,10 @@ func (n *session) start() (err error) {
 	if err := n.channel.Qos(n.prefetch, consume.Qos.PrefetchSize, consume.Qos.Global); err != nil {
 		return fmt.Errorf("cannot set the prefetch: %w", err)
 	}
-	arguments := n.offsets.resume(consume.Arguments)
+	arguments := consume.Arguments
+	if n.Queue.IsStream() {
+		arguments = n.offsets.resume(arguments)
+	}
 	n.deliveries, err = n.channel.Consume(n.Queue.Queue, n.tag, false, consume.Exclusive, consume.NoLocal, false, arguments)
 	if err != nil {
 		return fmt.Errorf("cannot consume from queue %q: %w", n.Queue.Queue, err)
@@ -138,10 +137,7 @@ func (n *session) lose(cause error) {
 	}
 	var overdue []*delivery
 	if timedOut {
-		n.mu.Lock()
-		overdue = slices.Collect(maps.Keys(n.active))
-		n.mu.Unlock()
-		overdue = slices.DeleteFunc(overdue, func(d *delivery) bool { return !d.ChargeTimeout(timeout) })
+		overdue = n.active.chargeOverdue(timeout)
 	}
 	n.fail(cause, n.FinishOnDisconnect && len(overdue) == 0)
 	// Their handlers may never return, and must not keep others from running.

@@ -3,10 +3,12 @@ package consumer
 import (
 	"maps"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/wire"
 )
 
 // offsets remembers how far a stream has been handled, since the broker does not. Its zero value is ready for use.
@@ -15,6 +17,8 @@ type offsets struct {
 	// unsettled holds the offsets below next that have been delivered and have no outcome yet.
 	unsettled map[int64]struct{}
 	next      int64
+	// startedAt is when the first session began to consume.
+	startedAt time.Time
 }
 
 func offsetOf(raw *amqp.Delivery) int64 {
@@ -43,19 +47,30 @@ func (o *offsets) settle(raw *amqp.Delivery) {
 	delete(o.unsettled, offsetOf(raw))
 }
 
-// resume returns the consumer's arguments, with the first unsettled offset if there has been a delivery.
+// forget is for a stream that was deleted, which is when the broker cancels its consumers. A new one counts from 0.
+func (o *offsets) forget() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.unsettled, o.next = nil, 0
+}
+
+// resume returns the arguments for a consumer that is about to start.
 func (o *offsets) resume(configured amqp.Table) amqp.Table {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.unsettled == nil {
-		return configured
-	}
-	from := o.next
-	for offset := range o.unsettled {
-		from = min(from, offset)
-	}
 	arguments := amqp.Table{}
 	maps.Copy(arguments, configured)
-	arguments[header.StreamOffset] = from
+	switch {
+	case o.unsettled != nil:
+		from := o.next
+		for offset := range o.unsettled {
+			from = min(from, offset)
+		}
+		arguments[header.StreamOffset] = from
+	case o.startedAt.IsZero():
+		o.startedAt = time.Now()
+	case wire.StartsAtEnd(configured):
+		arguments[header.StreamOffset] = o.startedAt
+	}
 	return arguments
 }

@@ -11,12 +11,14 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/health"
 )
 
-var errStopping = errors.New("shutting down")
+// errStopping is no fault of the preset's while another subscription goes on.
+var errStopping = broker.Mark(errors.New("shutting down"), health.ErrIdle)
 
 // Subscription delivers a queue's messages until its context ends.
 type Subscription struct {
@@ -27,6 +29,7 @@ type Subscription struct {
 	slots   chan struct{}
 	keys    keys
 	offsets offsets
+	active  active
 	running sync.WaitGroup
 	// abandoned is closed when the drain stops waiting for handlers.
 	abandoned chan struct{}
@@ -51,9 +54,14 @@ func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ er
 		reconnecting: reconnecting{connection: config.Connection},
 	}
 	first, err := s.openSession(ctx, config.Consume.Qos.PrefetchCount)
-	if broker.IsInExclusiveUse(err) {
+	switch {
+	case broker.IsInExclusiveUse(err):
 		s.standBy()
-	} else if err != nil {
+	case broker.IsUnreadable(err), errors.Is(err, amqp.ErrClosed):
+		// A message in another subscription's queue can cost the shared connection, and must not keep this one from starting.
+		s.noteFailure("Cannot start consuming yet", err)
+		first = s.reopen(ctx)
+	case err != nil:
 		return nil, nil, err
 	}
 	leave := config.Group.join(ctx)

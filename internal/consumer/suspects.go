@@ -20,6 +20,8 @@ const (
 	// it holds up new handlers for the running ones to end, if it has to look without knowing the depth.
 	pollInterval = 5 * time.Second
 	gateTimeout  = 100 * time.Millisecond
+	// stallNotice is how long a suspect holds up new handlers before the log says so.
+	stallNotice = 5 * time.Second
 	// reconnectGrace outlasts the time that a broker takes to notice a dead connection.
 	reconnectGrace = 2 * time.Minute
 )
@@ -130,7 +132,7 @@ func (s *suspects) tryNext(expected bool) (more bool, err error) {
 		wait, cancel = context.WithTimeout(wait, gateTimeout)
 		defer cancel()
 	}
-	if gaveUp := n.CrashLimit.Gate.enter(wait, alone); gaveUp != nil {
+	if !s.enterAlone(wait) {
 		return false, nil
 	}
 	d := n.newDelivery(amqp.Delivery{})
@@ -155,6 +157,15 @@ func (s *suspects) tryNext(expected bool) (more bool, err error) {
 		// An ack has no reply, but this does, and it comes after.
 		return s.channel.Qos(1, 0, false)
 	})
+}
+
+// enterAlone waits for the running handlers to end. No new one starts meanwhile, on any queue.
+func (s *suspects) enterAlone(ctx context.Context) bool {
+	n := s.session
+	defer time.AfterFunc(stallNotice, func() {
+		n.Logger.Info("No handler starts until the running ones have ended, because a redelivered message has to run alone", nil)
+	}).Stop()
+	return n.CrashLimit.Gate.enter(ctx, alone) == nil
 }
 
 func (s *suspects) depth() (int, error) {

@@ -136,9 +136,7 @@ func (n *session) dispatch(d *delivery) bool {
 	var ctx context.Context
 	ctx, d.cancel = context.WithCancel(n.alive)
 	d.Attach(ctx)
-	n.mu.Lock()
-	n.active[d] = struct{}{}
-	n.mu.Unlock()
+	n.active.add(d)
 	select {
 	case n.out <- d.Message:
 		return true

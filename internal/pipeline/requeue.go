@@ -134,6 +134,7 @@ func (d *Delivery) makeWayForNextProbe(s *attempt.State) bool {
 // Detain sends a copy to the side queue of the crash limit, with its count of crashes.
 func (d *Delivery) Detain(ctx context.Context, crashes int) error {
 	_, err := d.move(ctx, mover.Copy{To: d.Queue.Suspects(), Edit: func(headers amqp.Table) {
+		d.carryParkedState(headers)
 		headers[header.Crashes] = int64(crashes)
 		if !d.Queue.IsParking {
 			headers[header.Queue] = d.Queue.Queue
@@ -148,19 +149,22 @@ func (d *Delivery) HandBack(ctx context.Context, crashes int) error {
 }
 
 func (d *Delivery) copyToTail(ctx context.Context, edit func(amqp.Table)) error {
-	q := d.Queue
-	_, err := d.move(ctx, mover.Copy{To: q.Home(), Edit: func(headers amqp.Table) {
-		// The copy has no x-death, which may have been the only record that the message is or was parked.
-		if q.IsParking {
-			wire.ParkedFailure(d.Raw.Headers).Write(headers)
-		} else if wire.WasParked(d.Raw.Headers, q.Queue) {
-			header.Failure{}.Write(headers)
-			delete(headers, header.RetryCount)
-			delete(headers, header.RoundAttempts)
-		}
+	_, err := d.move(ctx, mover.Copy{To: d.Queue.Home(), Edit: func(headers amqp.Table) {
+		d.carryParkedState(headers)
 		if edit != nil {
 			edit(headers)
 		}
 	}})
 	return err
+}
+
+// carryParkedState is for a copy, which has no x-death. That may have been the only record that the message is or was parked.
+func (d *Delivery) carryParkedState(headers amqp.Table) {
+	if q := d.Queue; q.IsParking {
+		wire.ParkedFailure(d.Raw.Headers).Write(headers)
+	} else if wire.WasParked(d.Raw.Headers, q.Queue) {
+		header.Failure{}.Write(headers)
+		delete(headers, header.RetryCount)
+		delete(headers, header.RoundAttempts)
+	}
 }

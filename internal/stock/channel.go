@@ -52,6 +52,7 @@ func (c *channel) watch(closed <-chan *amqp.Error, cancelled <-chan string) {
 	var cause error
 	if _, ok := <-cancelled; ok {
 		cause = errCancelled
+		c.source.stream.noteCancel()
 	} else if reason := <-closed; reason != nil {
 		cause = reason
 	}
@@ -63,6 +64,7 @@ func (c *channel) watch(closed <-chan *amqp.Error, cancelled <-chan string) {
 	c.guard.Do(func() {})
 	if u := c.subscription.Load(); u != nil {
 		if last := u.channels.Add(-1) == 0; cause != nil {
+			u.interrupted.Store(true)
 			u.noteTrouble(cause)
 		} else if last {
 			u.active.Store(false)
@@ -79,7 +81,7 @@ func (c *channel) queueFor(topic string) *pipeline.Queue {
 		u := c.source.subscriptionOf(topic)
 		u.channels.Add(1)
 		u.active.Store(true)
-		u.trouble.Clear("")
+		u.noteConsuming()
 		c.subscription.Store(u)
 		close(c.guarded)
 	})

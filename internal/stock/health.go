@@ -15,6 +15,9 @@ import (
 // troubleShows is how long a loss counts, if nothing shows that the subscriber has got over it.
 const troubleShows = 30 * time.Second
 
+// loopingAfter is how many starts in a row, each within restartWindow of the last, show that the subscriber gets no consumer.
+const loopingAfter = 5
+
 var (
 	errRedialling = errors.New("the subscriber has lost its connection")
 	errUnconsumed = errors.New("it has messages and no consumer")
@@ -27,13 +30,39 @@ type subscription struct {
 	ambiguous error
 
 	// active is false before the queue is ready, and after the subscriber has closed the last of its channels on purpose.
-	active              atomic.Bool
+	active atomic.Bool
+	// interrupted is true from the loss of a channel until the subscriber starts again, which a hung handler prevents.
+	interrupted atomic.Bool
+	// starts counts those in a row, and startedAt is the latest, in Unix nanoseconds.
+	starts, startedAt   atomic.Int64
 	channels            atomic.Int64
 	trouble, unreadable health.Notice
 	restarts            restarts
 }
 
 func (u *subscription) noteTrouble(cause error) { u.trouble.Raise("", cause, troubleShows) }
+
+func (u *subscription) noteConsuming() {
+	u.interrupted.Store(false)
+	u.trouble.Clear("")
+}
+
+func (u *subscription) noteStart() {
+	if !u.startedLately() {
+		u.starts.Store(0)
+	}
+	u.starts.Add(1)
+	u.startedAt.Store(time.Now().UnixNano())
+}
+
+func (u *subscription) startedLately() bool {
+	return time.Since(time.Unix(0, u.startedAt.Load())) < restartWindow
+}
+
+// wantsConsumer tells a subscriber that fails to consume from one that has only declared the queue, or has stopped on purpose.
+func (u *subscription) wantsConsumer() bool {
+	return u.interrupted.Load() || u.starts.Load() >= loopingAfter && u.startedLately()
+}
 
 func (s *source) health() error {
 	closed, redialling := s.dialer.state()
@@ -49,7 +78,7 @@ func (s *source) health() error {
 		case cause != nil:
 		case redialling:
 			cause = errRedialling
-		case s.Declarer.Unconsumed(name):
+		case u.wantsConsumer() && s.Declarer.Unconsumed(name):
 			cause = errUnconsumed
 		default:
 			cause = u.trouble.Err()
@@ -62,14 +91,20 @@ func (s *source) health() error {
 	if len(answers) == 0 {
 		return health.ErrIdle
 	}
+	for _, u := range s.byTopic {
+		if u.queue.Queue == "" {
+			answers = append(answers, u.queue.Health())
+		}
+	}
 	return errors.Join(answers...)
 }
 
 func (s *source) reconnected() {
+	s.stream.noteReconnect()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for _, u := range s.byQueue {
-		u.trouble.Clear("")
+		u.noteConsuming()
 	}
 }
 

@@ -134,7 +134,12 @@ func (s *source) subscriptionOf(topic string) *subscription {
 	if sole := s.soleSubscription(); sole != nil {
 		return sole
 	}
-	return &subscription{queue: s.UnknownQueue(topic)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byTopic[topic] == nil {
+		s.byTopic[topic] = &subscription{queue: s.UnknownQueue(topic)}
+	}
+	return s.byTopic[topic]
 }
 
 // soleSubscription returns nil unless there is exactly one queue.
@@ -163,6 +168,7 @@ func (b builder) BuildTopology(channel *amqp091.Channel, queue, exchange string,
 	}
 
 	s.watch.Do(func() { s.Health.Watch(s.health) })
+	this.noteStart()
 	s.holdBackIfUnreadable(this)
 	err := s.Prepare(config, exchange, this.queue, func(_ context.Context, work func(*amqp091.Channel) error) error {
 		return work(channel)
@@ -172,7 +178,10 @@ func (b builder) BuildTopology(channel *amqp091.Channel, queue, exchange string,
 		return err
 	}
 
-	this.trouble.Clear("")
+	this.noteConsuming()
+	if this.queue.IsStream() {
+		s.stream.notePrepared()
+	}
 	if !this.active.Swap(true) {
 		fields := watermill.LogFields{"queue": queue}
 		if ambiguous != nil {

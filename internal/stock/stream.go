@@ -4,11 +4,13 @@ import (
 	"errors"
 	"maps"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/wire"
 )
 
 var errStreamShared = errors.New("resuming needs a subscriber on a Config of its own that subscribes once, or Preset.NewSubscriber")
@@ -22,6 +24,9 @@ type streamResumer struct {
 	// acked is the signal of the message at offset, and nil before the first.
 	offset int64
 	acked  <-chan struct{}
+	// startedAt is when the subscription began, if it is to a stream. deleted is set until a new stream has been prepared.
+	startedAt time.Time
+	deleted   bool
 }
 
 func (r *streamResumer) arguments(configured amqp.Table) amqp.Table {
@@ -33,10 +38,52 @@ func (r *streamResumer) arguments(configured amqp.Table) amqp.Table {
 func (r *streamResumer) noteSubscribe() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.subscribes++; r.acked != nil {
-		r.acked = nil
-		delete(r.live, header.StreamOffset)
-		maps.Copy(r.live, r.configured)
+	if r.subscribes++; !r.startedAt.IsZero() {
+		r.startedAt = time.Time{}
+		r.reset()
+	}
+}
+
+func (r *streamResumer) reset() {
+	r.acked, r.deleted = nil, false
+	delete(r.live, header.StreamOffset)
+	maps.Copy(r.live, r.configured)
+}
+
+// noteCancel is for a stream that was deleted, which is when the broker cancels its consumers. A new one counts from 0.
+func (r *streamResumer) noteCancel() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.deleted = true
+}
+
+// notePrepared is called when a stream is ready, on the goroutine that reads the arguments.
+func (r *streamResumer) notePrepared() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.subscribes != 1:
+	case r.startedAt.IsZero():
+		r.startedAt = time.Now()
+	default:
+		if r.deleted {
+			r.reset()
+		}
+		r.resumeFromStart()
+	}
+}
+
+// noteReconnect is called while the subscriber waits for its connection, after which it may consume without preparing.
+func (r *streamResumer) noteReconnect() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.resumeFromStart()
+}
+
+// resumeFromStart is for a stream that has delivered nothing yet, and so has given no offset.
+func (r *streamResumer) resumeFromStart() {
+	if !r.startedAt.IsZero() && r.acked == nil && wire.StartsAtEnd(r.live) {
+		r.live[header.StreamOffset] = r.startedAt
 	}
 }
 

@@ -53,7 +53,7 @@ func (s *source) holdBackIfUnreadable(u *subscription) {
 		r.unreadable = 0
 		return
 	}
-	err = broker.ExplainUnreadable(u.queue.Queue, err)
+	err = broker.ExplainUnreadable(u.queue.Queue, u.queue.OtherParkingQueue(), err)
 	if u.unreadable.Err() == nil {
 		s.Logger.Error("Consuming has stopped, and will resume", err, watermill.LogFields{"queue": u.queue.Queue})
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -61,8 +60,13 @@ func (d *Declarer) declareQueue(ctx context.Context, e Endpoint) error {
 	if !existsInAnotherForm(err) {
 		return err
 	}
-	if _, waits := e.Arguments[messageTTL]; waits && differsIn(err, messageTTL, DeadLetterExchange, DeadLetterRoutingKey) {
-		return fmt.Errorf("%w, since its messages would not come back to queue %q in time; empty and delete it: %w", ErrUnfit, e.Work, err)
+	if _, waits := e.Arguments[messageTTL]; waits {
+		actual := d.discover(ctx, e.Queue, form{durable: true, arguments: e.Arguments})
+		for _, name := range []string{messageTTL, DeadLetterExchange, DeadLetterRoutingKey, "x-expires"} {
+			if actual.arguments[name] != e.Arguments[name] {
+				return fmt.Errorf("%w, since with its %s messages would not come back to queue %q in time; empty and delete it", ErrUnfit, name, e.Work)
+			}
+		}
 	}
 	d.infoOnce("Queue exists with other arguments, and is used as it is", "queue", e.Queue)
 	return nil
@@ -75,7 +79,7 @@ func (d *Declarer) declareExchange(ctx context.Context, e Endpoint) error {
 	switch {
 	case !existsInAnotherForm(err):
 		return err
-	case !differsIn(err, "type"), !e.Keyed && strings.Contains(err.Error(), "current is 'topic'"):
+	case !strings.Contains(err.Error(), "inequivalent arg 'type'"), !e.Keyed && strings.Contains(err.Error(), "current is 'topic'"):
 		return nil
 	case e.Work != "":
 		return fmt.Errorf("%w, since only a %s exchange leads to queue %q alone: %w", ErrUnfit, e.exchangeType(), e.Queue, err)
@@ -94,7 +98,7 @@ func (d *Declarer) check(ctx context.Context, e Endpoint) error {
 		d.infoOnce("The broker does not tell this user whether a queue exists; spillway doctor can check it", "queue", e.Queue)
 		return nil
 	case broker.HasCode(err, amqp.NotFound):
-		return fmt.Errorf("topology.declare is off, and something has not been declared: %w", err)
+		return fmt.Errorf("topology.declare is off, and queue %q or the way to it has not been declared: %w", e.Queue, err)
 	}
 	return fmt.Errorf("cannot check queue %q: %w", e.Queue, err)
 }
@@ -103,17 +107,16 @@ func (e Endpoint) lookUp(channel *amqp.Channel) error {
 	if _, err := channel.QueueDeclarePassive(e.Queue, false, false, false, false, nil); err != nil || e.Exchange == "" {
 		return err
 	}
+	return e.lookUpExchange(channel)
+}
+
+func (e Endpoint) lookUpExchange(channel *amqp.Channel) error {
 	return channel.ExchangeDeclarePassive(e.Exchange, e.exchangeType(), false, false, false, false, nil)
 }
 
 func existsInAnotherForm(err error) bool {
 	// The same code also answers an invalid argument.
 	return broker.HasCode(err, amqp.PreconditionFailed) && strings.Contains(err.Error(), "inequivalent")
-}
-
-// differsIn reports whether the first difference that the broker has found is one of these arguments.
-func differsIn(err error, arguments ...string) bool {
-	return slices.ContainsFunc(arguments, func(name string) bool { return strings.Contains(err.Error(), "inequivalent arg '"+name+"'") })
 }
 
 func isDeniedOrMissing(err error) bool {

@@ -45,6 +45,8 @@ type knownEndpoint struct {
 	since time.Time
 	// err is why it could not be declared at its first use. Such an endpoint is not repaired.
 	err error
+	// unbound is why the way to an exclusive queue is lost until its subscriber prepares it again.
+	unbound error
 }
 
 // knownQueue is a work queue.
@@ -75,7 +77,7 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 		return err
 	}
 	d.mu.Lock()
-	d.queues[plan.Queue] = knownQueue{since: time.Now()}
+	d.queues[plan.Queue] = knownQueue{time.Now(), d.queues[plan.Queue].unconsumed}
 	d.mu.Unlock()
 
 	// The plain way home is kept in any case, for what waits in queues that were declared with it.
@@ -94,7 +96,7 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 			return err
 		}
 		// A service that ran without these exchanges must still start.
-		plan.keyed.Store(false)
+		plan.keyedDenied.Store(true)
 		d.logger.Error("A message that is retried through the broker loses its routing key, and may miss the queue's dead-letter route",
 			err, watermill.LogFields{"queue": plan.Queue})
 	}
@@ -125,7 +127,7 @@ func (d *Declarer) provide(ctx context.Context, q WorkQueue, endpoints ...Endpoi
 func (d *Declarer) remember(e Endpoint, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.endpoints[e.id()] = knownEndpoint{e, time.Now(), err}
+	d.endpoints[e.id()] = knownEndpoint{Endpoint: e, since: time.Now(), err: err}
 }
 
 // Ensure declares an endpoint that no Prepare has, such as the wait queue of one handler's policy. It is cheap for any other.

@@ -63,6 +63,8 @@ type Plan struct {
 	// Declaring corrects these, where the broker turns out to differ.
 	keyed, stream atomic.Bool
 	deliveryLimit atomic.Int64
+	// keyedDenied is set once the exchanges that keep a routing key have turned out to be forbidden or missing.
+	keyedDenied atomic.Bool
 }
 
 // NewPlan returns the plan of a work queue.
@@ -82,7 +84,6 @@ func NewPlan(config Config, work Work) *Plan {
 		p.wanted[QueueType] = kind
 	}
 	_, ownExchange := work.Arguments[DeadLetterExchange]
-	_, ownKey := work.Arguments[DeadLetterRoutingKey]
 	if config.DeadLetterArguments && !ownExchange && !p.IsParking && kind != Stream {
 		p.wanted[DeadLetterExchange] = p.DeadLetter.Exchange
 		p.wanted[DeadLetterRoutingKey] = p.DeadLetter.RoutingKey
@@ -92,10 +93,23 @@ func NewPlan(config Config, work Work) *Plan {
 		p.wanted[DeliveryLimit] = outOfReach
 	}
 
-	p.keyed.Store((config.KeepRoutingKey || ownExchange && !ownKey) && !p.IsParking && kind != Stream)
-	p.stream.Store(kind == Stream)
-	p.assumeDeliveryLimit(work.Arguments)
+	p.correct(work.Arguments, kind)
 	return p
+}
+
+// correct adapts the plan to the arguments and the type that the queue has, as far as they are known.
+func (p *Plan) correct(arguments amqp.Table, kind string) {
+	keyed := p.config.KeepRoutingKey || deadLettersByKey(p.Arguments) || deadLettersByKey(arguments)
+	p.keyed.Store(keyed && !p.IsParking && kind != Stream)
+	p.stream.Store(kind == Stream)
+	p.assumeDeliveryLimit(arguments)
+}
+
+// deadLettersByKey reports whether a message's own routing key decides where the broker dead-letters it.
+func deadLettersByKey(arguments amqp.Table) bool {
+	_, exchange := arguments[DeadLetterExchange]
+	_, fixedKey := arguments[DeadLetterRoutingKey]
+	return exchange && !fixedKey
 }
 
 // PlanWithoutQueue is for messages whose queue is not known. The topic stands in for it in the parking queues' names.
@@ -133,7 +147,7 @@ func (p *Plan) plainRoute() route { return route{work: p.Queue, exchange: p.conf
 
 func (p *Plan) route() route {
 	r := p.plainRoute()
-	r.keyed = p.keyed.Load()
+	r.keyed = p.keyed.Load() && !p.keyedDenied.Load()
 	return r
 }
 
@@ -147,6 +161,14 @@ func (p *Plan) Waiting(delay time.Duration, highPriority bool) Endpoint {
 
 // Suspects returns the side queue of the crash limit.
 func (p *Plan) Suspects() Endpoint { return p.plainRoute().suspects() }
+
+// OtherParkingQueue names the dead-letter queue or, if that is the work queue itself, the error queue.
+func (p *Plan) OtherParkingQueue() string {
+	if p.Queue == p.DeadLetter.Queue {
+		return p.Errors.Queue
+	}
+	return p.DeadLetter.Queue
+}
 
 // OwnDeadLetter returns where the queue's own arguments send a message with this routing key, if they do.
 func (p *Plan) OwnDeadLetter(routingKey string) (Endpoint, bool) {

@@ -100,7 +100,10 @@ func (d *Declarer) repairAll(ctx context.Context, started time.Time) (failures e
 		if known.err != nil {
 			continue
 		}
-		err := d.repair(ctx, known.Endpoint)
+		err := known.unbound
+		if err == nil {
+			err = d.repair(ctx, known.Endpoint)
+		}
 		if failures = errors.Join(failures, err); err != nil && !broker.IsRefusal(err) {
 			break // With the broker out of reach, each of the others would wait for a timeout too.
 		}
@@ -121,9 +124,9 @@ func (d *Declarer) inspect(ctx context.Context, name string, started time.Time) 
 	defer d.mu.Unlock()
 	known := d.queues[name]
 	switch {
-	case known.since.After(started), broker.HasCode(err, amqp.ResourceLocked), broker.HasCode(err, amqp.AccessRefused):
+	case broker.HasCode(err, amqp.ResourceLocked), broker.HasCode(err, amqp.AccessRefused):
 	case broker.HasCode(err, amqp.NotFound):
-		if broker.IsDeleted(err) {
+		if broker.IsDeleted(err) && known.since.Before(started) {
 			delete(d.queues, name)
 			maps.DeleteFunc(d.endpoints, func(_ endpointID, e knownEndpoint) bool { return e.Work == name })
 		}
@@ -131,7 +134,7 @@ func (d *Declarer) inspect(ctx context.Context, name string, started time.Time) 
 		return fmt.Errorf("cannot check queue %q: %w", name, err)
 	default:
 		queue := <-found
-		known.unconsumed = queue.Consumers == 0 && queue.Messages > 0 && time.Since(known.since) > time.Second
+		known.unconsumed = queue.Consumers == 0 && queue.Messages > 0
 		d.queues[name] = known
 	}
 	return nil
@@ -152,8 +155,10 @@ func (d *Declarer) repair(ctx context.Context, e Endpoint) error {
 		return e.bind(channel)
 	})
 	switch {
-	case err == nil, broker.HasCode(err, amqp.ResourceLocked):
+	case err == nil:
 		return nil
+	case broker.HasCode(err, amqp.ResourceLocked):
+		return d.checkExclusive(ctx, e)
 	case !broker.HasCode(err, amqp.NotFound):
 		return fmt.Errorf("cannot check queue %q: %w", e.Queue, err)
 	case broker.IsDeleted(err) && e.Arguments != nil:
@@ -164,6 +169,22 @@ func (d *Declarer) repair(ctx context.Context, e Endpoint) error {
 		d.logger.Error("The way to a queue is missing, and is declared again", err, watermill.LogFields{"queue": e.Queue})
 	}
 	return d.declare(ctx, e, d.onNewChannel)
+}
+
+// checkExclusive is for the way to an exclusive queue, which no connection but its subscriber's can see or bind.
+func (d *Declarer) checkExclusive(ctx context.Context, e Endpoint) error {
+	if e.Exchange == "" {
+		return nil
+	}
+	err := d.onNewChannel(ctx, e.lookUpExchange)
+	if !broker.HasCode(err, amqp.NotFound) {
+		return err
+	}
+	err = fmt.Errorf("retries cannot come back to the exclusive queue %q until its subscriber starts again: %w", e.Queue, err)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.endpoints[e.id()] = knownEndpoint{Endpoint: e, unbound: err}
+	return err
 }
 
 func (d *Declarer) repairError() error {

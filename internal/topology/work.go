@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -51,16 +50,23 @@ func (d *Declarer) prepareWorkQueue(ctx context.Context, plan *Plan, q WorkQueue
 	}
 
 	// Only the broker knows, since a user's builder may ignore the arguments that it is given.
-	adopted := existsInAnotherForm(d.tryArguments(ctx, plan, q, plan.wanted))
-	kind := d.typeOf(ctx, plan, q, adopted)
-	if kind == Stream {
-		plan.stream.Store(true)
-		plan.keyed.Store(false)
+	actual := form{q.Durable, q.AutoDelete, plan.wanted}
+	adopted := existsInAnotherForm(d.try(ctx, plan.Queue, actual))
+	if adopted {
+		actual = d.discover(ctx, plan.Queue, form{q.Durable, q.AutoDelete, plan.Arguments})
 	}
-	if !adopted {
-		plan.assumeDeliveryLimit(plan.wanted)
+	_, routed := actual.arguments[DeadLetterExchange]
+	kind := header.String(actual.arguments[QueueType])
+	if !routed {
+		kind = d.typeOf(ctx, plan.Queue, actual)
 	}
-	d.describe(plan, q, adopted, kind)
+	plan.correct(actual.arguments, kind)
+	switch {
+	case !routed:
+		d.describe(plan, q, adopted, kind)
+	case adopted:
+		d.infoOnce("Queue exists with other arguments, and is used as it is", "queue", plan.Queue)
+	}
 	return nil
 }
 
@@ -69,7 +75,7 @@ func (d *Declarer) visible(ctx context.Context, queue string) bool {
 	return !broker.HasCode(err, amqp.NotFound) && !broker.HasCode(err, amqp.ResourceLocked)
 }
 
-// adopt finds the arguments by trial, because AMQP has no way to read them.
+// adopt runs the user's builder if the existing queue has arguments that it could be given, and otherwise only binds the queue.
 func (d *Declarer) adopt(ctx context.Context, plan *Plan, q WorkQueue) error {
 	for _, arguments := range []amqp.Table{plan.wanted, plan.Arguments} {
 		err := d.onNewChannel(ctx, func(channel *amqp.Channel) error { return q.Build(channel, arguments) })
@@ -78,33 +84,6 @@ func (d *Declarer) adopt(ctx context.Context, plan *Plan, q WorkQueue) error {
 		}
 	}
 	return d.onNewChannel(ctx, q.Bind)
-}
-
-func (d *Declarer) tryArguments(ctx context.Context, plan *Plan, q WorkQueue, arguments amqp.Table) error {
-	return d.onNewChannel(ctx, func(channel *amqp.Channel) error {
-		_, err := channel.QueueDeclare(plan.Queue, q.Durable, q.AutoDelete, false, false, arguments)
-		return err
-	})
-}
-
-// typeOf returns the queue's type where that matters and a trial shows it, and else the configured one, which may be empty.
-// A virtual host can make quorum the type of a queue that names none.
-func (d *Declarer) typeOf(ctx context.Context, plan *Plan, q WorkQueue, adopted bool) string {
-	arguments, configured := plan.wanted, header.String(plan.wanted[QueueType])
-	if adopted {
-		arguments = plan.Arguments
-	} else if _, routed := arguments[DeadLetterExchange]; routed || configured != "" {
-		return configured
-	}
-	for _, kind := range []string{Classic, Quorum, Stream} {
-		trial := amqp.Table{}
-		maps.Copy(trial, arguments)
-		trial[QueueType] = kind
-		if d.tryArguments(ctx, plan, q, trial) == nil {
-			return kind
-		}
-	}
-	return configured
 }
 
 // describe logs, once, what the broker may do to a queue that is not known to have a dead-letter route.

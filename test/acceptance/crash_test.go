@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
 )
@@ -186,5 +187,94 @@ func TestNeitherAShutdownNorALostConnectionCountsAsACrash(t *testing.T) {
 		f.finish(s)
 		f.assertDepths(0, 0, 0)
 		f.AwaitDepth(suspects, 0)
+	})
+}
+
+func TestUnderACrashLimitNoMessagesWaitStallsAnotherQueue(t *testing.T) {
+	for name, waitsAsSuspect := range map[string]bool{"a new message waits": false, "a suspect waits": true} {
+		t.Run(name, func(t *testing.T) {
+			f := on(t, spillways)
+			f.settings.CrashLimit = 2
+			requeueing, healthy := f.Name("requeueing"), f.Name("healthy")
+			for _, name := range []string{"work", "requeueing", "healthy"} {
+				f.Name(name + ".suspects")
+			}
+			require.NoError(t, f.initialize())
+			f.send(order("waiting"))
+			if waitsAsSuspect {
+				f.getAndReturn()
+			}
+			s := f.prepare()
+			s.router.AddConsumerHandler("waiting", f.queue, s.subscriber, func(*message.Message) error {
+				return middleware.RetryAfter(errDown, 4*time.Minute)
+			})
+			s.router.AddConsumerHandler("requeueing", requeueing, s.subscriber, func(msg *message.Message) error {
+				if len(f.callsOf(msg.UUID)) == 1 {
+					return middleware.Requeue(errDown)
+				}
+				return nil
+			})
+			s.router.AddConsumerHandler("healthy", healthy, s.subscriber, succeed)
+			s.run()
+
+			f.await(recoverer.Retried, 1)
+			f.Publish("", requeueing, order("requeued"))
+			f.await(recoverer.Handled, 1)
+			f.Publish("", healthy, numbered(10)...)
+			f.await(recoverer.Handled, 10)
+		})
+	}
+}
+
+func TestASuspectThatHoldsUpOtherQueuesBehindALongCallIsLogged(t *testing.T) {
+	f := on(t, spillways)
+	f.settings.CrashLimit, f.settings.Concurrency = 2, 2
+	f.Name("work.suspects")
+	released := make(chan struct{})
+	defer close(released)
+	f.start(func(msg *message.Message) error {
+		if msg.UUID == "long" {
+			<-released
+			return nil
+		}
+		return middleware.Requeue(errDown)
+	})
+	f.send(order("long"), order("requeued"))
+	f.awaitLogged("No handler starts")
+}
+
+func TestOnlyTheSingleActiveConsumerRunsSuspects(t *testing.T) {
+	onEachQueueType(t, onlySpillways, func(t *testing.T, f *fixture) {
+		f.config.Queue.Arguments["x-single-active-consumer"] = true
+		f.settings.CrashLimit, f.settings.Prefetch, f.settings.DrainTimeout = 2, 20, 0
+		suspects := f.Name("work.suspects")
+		old := f.start(func(msg *message.Message) error {
+			<-msg.Context().Done()
+			return errDown
+		})
+		released := make(chan struct{})
+		var done ledger
+		f.start(func(msg *message.Message) error {
+			select {
+			case <-released:
+			case <-msg.Context().Done():
+			}
+			return done.work(0)(msg)
+		})
+		f.send(numbered(20)...)
+		f.awaitCalls("0", 1)
+		old.stop()
+		f.awaitCalls("0", 2)
+
+		// The new standby finds suspects, and hands one back.
+		waiting := f.Depth(suspects)
+		require.Positive(t, waiting)
+		var byStandby ledger
+		f.start(byStandby.work(0))
+		testbroker.Eventually(t, "the standby has looked", func() bool { return f.Depth(suspects) != waiting || byStandby.count() > 0 })
+		close(released)
+		done.await(t, 20)
+		assert.Zero(t, byStandby.count())
+		assert.Zero(t, f.Depth(f.errorQueue))
 	})
 }

@@ -1,13 +1,19 @@
 package acceptance
 
 import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	amqpv3 "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
 
+	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/presetv3"
 )
@@ -21,13 +27,16 @@ type driver struct {
 var (
 	watermills = driver{name: "watermill"}
 	spillways  = driver{name: "spillway", own: true}
-	drivers    = []driver{watermills, spillways, {name: "watermill-v3", v3: true}, {name: "spillway-v3", own: true, v3: true}}
+	// bothSubscribers is for a test that is too slow to run with v3 as well.
+	bothSubscribers = []driver{watermills, spillways}
+	drivers         = []driver{watermills, spillways, {name: "watermill-v3", v3: true}, {name: "spillway-v3", own: true, v3: true}}
 )
 
 // frontDoor is what the presets for v2 and v3 have in common.
 type frontDoor interface {
 	Middleware(message.HandlerFunc) message.HandlerFunc
 	NewSubscriber() (*preset.Subscriber, error)
+	Health() error
 	Close() error
 }
 
@@ -55,7 +64,7 @@ func asV3(c amqp.Config) amqpv3.Config {
 	v3.Marshaler = c.Marshaler
 	v3.Exchange.GenerateName, v3.Exchange.Type, v3.Exchange.Durable = c.Exchange.GenerateName, c.Exchange.Type, c.Exchange.Durable
 	v3.Queue.GenerateName, v3.Queue.Arguments = amqpv3.QueueNameGenerator(c.Queue.GenerateName), c.Queue.Arguments
-	v3.Queue.Exclusive = c.Queue.Exclusive
+	v3.Queue.Exclusive, v3.Consume.Exclusive, v3.Consume.Arguments = c.Queue.Exclusive, c.Consume.Exclusive, c.Consume.Arguments
 	v3.Consume.NoRequeueOnNack, v3.Consume.Qos = c.Consume.NoRequeueOnNack, amqpv3.QosConfig(c.Consume.Qos)
 	return v3
 }
@@ -80,4 +89,46 @@ func onEachQueueType(t *testing.T, drivers []driver, test func(*testing.T, *fixt
 			})
 		}
 	}
+}
+
+// onEachVirtualHost runs a test for each driver in a virtual host of its own, where it can set policies.
+func onEachVirtualHost(t *testing.T, drivers []driver, test func(*testing.T, *fixture, *testbroker.VirtualHost)) {
+	t.Parallel()
+	for _, d := range drivers {
+		t.Run(d.name, func(t *testing.T) {
+			t.Parallel()
+			host := testbroker.NewVirtualHost(t)
+			test(t, newFixture(t, d, host.Client), host)
+		})
+	}
+}
+
+// noRaceReports turns the race detector's reports off in a child process.
+const noRaceReports = "report_bugs=0"
+
+// onEachReconnecting runs a test that costs the subscriber its connection, which goes through the proxy.
+// Watermill's subscriber has a data race of its own when it reconnects, so its turn is taken by a child process.
+func onEachReconnecting(t *testing.T, drivers []driver, test func(*testing.T, *fixture, *testbroker.Proxy)) {
+	t.Parallel()
+	for _, d := range drivers {
+		t.Run(d.name, func(t *testing.T) {
+			f := on(t, d)
+			if !d.own && os.Getenv("GORACE") != noRaceReports {
+				runInChildProcess(t, "GORACE="+noRaceReports, "AMQP_URL="+f.URL)
+				return
+			}
+			proxy := testbroker.NewProxy(t, f.URL)
+			f.config.Connection.AmqpURI = proxy.URL
+			test(t, f, proxy)
+		})
+	}
+}
+
+func runInChildProcess(t *testing.T, env ...string) {
+	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=5m", "-test.run="+only)
+	child.Env = append(os.Environ(), env...)
+	output, err := child.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	require.Contains(t, string(output), "--- PASS: "+t.Name())
 }

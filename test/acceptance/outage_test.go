@@ -54,6 +54,9 @@ func TestTroubleInTheBroker(t *testing.T) {
 		assert.Len(t, f.logged("Consuming has stopped"), 1)
 	})
 
+	t.Run("the largest message size is lowered", func(t *testing.T) { testALoweredMessageSize(t, node) })
+	t.Run("a memory alarm stops parking", func(t *testing.T) { testAMemoryAlarm(t, node) })
+
 	t.Run("the broker is killed under load", func(t *testing.T) {
 		const total = 1500
 		f := fixtureOn(t)

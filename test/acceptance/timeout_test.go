@@ -1,0 +1,121 @@
+package acceptance
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	amqp091 "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/recoverer"
+)
+
+func TestAShortConsumerTimeout(t *testing.T) {
+	t.Parallel()
+	node := testbroker.Private(t, "consumer_timeout = 1000")
+	run := func(name string, drivers []driver, test func(*testing.T, *fixture)) {
+		for _, d := range drivers {
+			t.Run(name+"/"+d.name, func(t *testing.T) {
+				t.Parallel()
+				f := newFixture(t, d, testbroker.Connect(t, node.URL()))
+				f.settings.Prefetch, f.settings.DrainTimeout = 250, 0
+				test(t, f)
+			})
+		}
+	}
+
+	// The queue has no dead-letter route, and the config does not tell its limit.
+	backlog := func(messages, limit int, each time.Duration) func(*testing.T, *fixture) {
+		return func(t *testing.T, f *fixture) {
+			f.DeclareQueue(f.queue, table{"x-queue-type": "quorum", "x-delivery-limit": limit})
+			f.send(numbered(messages)...)
+			var done ledger
+			f.start(done.work(each))
+			for n := range messages {
+				done.await(t, n+1)
+			}
+			assert.Zero(t, f.Depth(f.errorQueue)+f.Depth(f.deadQueue))
+		}
+	}
+	run("drops nothing of a backlog", bothSubscribers, backlog(40, 4, 200*ms))
+	run("drops nothing of a long backlog", bothSubscribers, func(t *testing.T, f *fixture) {
+		testbroker.Slow(t)
+		backlog(150, 20, 250*ms)(t, f)
+	})
+
+	// The slow message is not the first, so that at first it has had only a part of the timeout.
+	oneSlow := func(slow func(*fixture, *message.Message)) func(*testing.T, *fixture) {
+		return func(t *testing.T, f *fixture) {
+			f.settings.Retry.MaxAttempts = 2
+			require.NoError(t, f.initialize())
+			f.send(slices.Concat([]amqp091.Publishing{order("ahead"), order("slow")}, numbered(10))...)
+			var done ledger
+			s := f.start(func(msg *message.Message) error {
+				switch {
+				case msg.UUID == "slow":
+					slow(f, msg)
+					return msg.Context().Err()
+				case msg.UUID == "ahead" && len(f.callsOf("ahead")) == 1:
+					time.Sleep(700 * ms)
+				}
+				done.add(msg.UUID)
+				return nil
+			})
+			parked := f.await(recoverer.Republished, 1)[0]
+			assert.Equal(t, "slow", parked.Message.UUID)
+			require.ErrorContains(t, parked.Err, "consumer timeout of 1s")
+			done.await(t, 11)
+			assert.LessOrEqual(t, len(f.callsOf("slow")), 3)
+			assert.NotEmpty(t, f.logged("outlasted the consumer timeout"))
+			s.awaitRecovery()
+		}
+	}
+	run("parks a message that always outlasts it", drivers, oneSlow(func(_ *fixture, msg *message.Message) {
+		select {
+		case <-time.After(3 * time.Second):
+		case <-msg.Context().Done():
+		}
+	}))
+	run("parks a message whose handler never returns", onlySpillways, oneSlow(func(f *fixture, _ *message.Message) { <-f.t.Context().Done() }))
+
+	run("shows in health if it leaves Watermill's subscriber waiting for a handler", []driver{watermills}, func(_ *testing.T, f *fixture) {
+		released := make(chan struct{})
+		s := f.start(func(msg *message.Message) error {
+			select {
+			case <-released:
+			case <-msg.Context().Done():
+			}
+			return nil
+		})
+		f.send(order("slow"))
+		s.awaitIllness(f.queue, "timed out")
+		s.awaitIllness(f.queue, "no consumer")
+		close(released)
+		s.awaitRecovery()
+	})
+}
+
+func TestAMessageNearTheDeliveryLimitIsRenewedOnArrival(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-delivery-limit": 4}
+		require.NoError(t, f.initialize())
+		f.send(order("one"))
+		for range 4 {
+			f.getAndReturn()
+		}
+		entered := make(chan struct{}, 10)
+		f.settings.DrainTimeout = 0
+		s := f.start(func(msg *message.Message) error {
+			entered <- struct{}{}
+			<-msg.Context().Done()
+			return errDown
+		})
+		testbroker.Receive(t, entered)
+		s.stop()
+		f.assertDepths(1, 0, 0)
+	})
+}

@@ -1,0 +1,198 @@
+package acceptance
+
+import (
+	"bytes"
+	"net"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	amqp091 "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/recoverer"
+)
+
+// celeryConn writes a header called "odd" as Celery's client writes a long integer.
+type celeryConn struct{ net.Conn }
+
+func (c celeryConn) Write(p []byte) (int, error) {
+	return c.Conn.Write(bytes.ReplaceAll(p, []byte("\x03oddl"), []byte("\x03oddL")))
+}
+
+func (f *fixture) sendWithOddHeader(value any) {
+	connection, err := amqp091.DialConfig(f.URL, amqp091.Config{Dial: func(network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(f.t.Context(), network, address)
+		return celeryConn{conn}, err
+	}})
+	require.NoError(f.t, err)
+	defer connection.Close()
+	channel, err := connection.Channel()
+	require.NoError(f.t, err)
+	require.NoError(f.t, channel.Confirm(false))
+	confirm, err := channel.PublishWithDeferredConfirm("", f.queue, false, false, order("odd", table{"odd": value}))
+	require.NoError(f.t, err)
+	require.True(f.t, confirm.Wait())
+}
+
+func TestAHeaderThatTheClientCannotReadIsReportedWithAWayOutThatWorks(t *testing.T) {
+	deep := table{}
+	for range 40 {
+		deep = table{"t": deep}
+	}
+	t.Parallel()
+	for name, value := range map[string]any{"long array": make([]any, 9000), "deep table": deep, "type L": int64(7)} {
+		t.Run(name, func(t *testing.T) {
+			onEachReconnecting(t, bothSubscribers, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
+				if name == "type L" && f.AtLeast(4, 0) {
+					return // This broker converts it.
+				}
+				f.settings.Prefetch = 10
+				require.NoError(t, f.initialize())
+				other := f.Name("other")
+				var done ledger
+				start := func() *service {
+					s := f.prepare()
+					s.router.AddConsumerHandler("handler", f.queue, s.subscriber, succeed)
+					s.router.AddConsumerHandler("other", other, s.subscriber, done.work(10*ms))
+					return s.run()
+				}
+
+				// Watermill's subscriber cannot start a second subscription on a connection that the first has lost.
+				var s *service
+				if !f.driver.own {
+					s = start()
+				}
+				f.sendWithOddHeader(value)
+				f.send(order("behind"))
+				if f.driver.own {
+					s = start()
+				}
+				s.awaitIllness(f.queue, "cannot read", "spillway replay --queue "+f.queue,
+					"--header 'spillway-unreadable-headers=*' --move-unreadable --to "+f.deadQueue)
+				connections := proxy.Accepted()
+				f.Publish("", other, numbered(32)...)
+				time.Sleep(3 * time.Second)
+				assert.LessOrEqual(t, proxy.Accepted()-connections, 8, "the backoff grows")
+				assert.Len(t, f.logged("cannot read"), 1)
+				if f.driver.own {
+					done.await(t, 32)
+					for n := range 32 {
+						assert.Len(t, f.callsOf(strconv.Itoa(n)), 1)
+					}
+					assert.NotContains(t, s.rabbit.Health().Error(), other)
+				}
+
+				s.stop()
+				f.awaitConsumers(f.queue, 0)
+				f.AwaitDepth(f.queue, 2)
+				_, err := f.openQueue(f.queue).Replay(t.Context(),
+					errorqueue.Selection{Headers: map[string]string{"spillway-unreadable-headers": "*"}},
+					errorqueue.ReplayOptions{MoveUnreadable: true, To: f.deadQueue})
+				require.NoError(t, err)
+				assert.Equal(t, "odd", string(f.Take(f.deadQueue, 1)[0].Body))
+				start()
+				f.awaitCalls("behind", 1)
+			})
+		})
+	}
+}
+
+func TestConsumingAndHealthRecoverOnceAnUnreadableMessageIsGone(t *testing.T) {
+	onEachReconnecting(t, drivers, func(t *testing.T, f *fixture, _ *testbroker.Proxy) {
+		require.NoError(t, f.initialize())
+		f.sendWithOddHeader(make([]any, 9000))
+		s := f.start(succeed)
+		s.awaitIllness(f.queue, "cannot read")
+		testbroker.Eventually(t, "the message is purged", func() (purged bool) {
+			f.Do(func(channel *amqp091.Channel) error {
+				count, err := channel.QueuePurge(f.queue, false)
+				purged = count > 0
+				return err
+			})
+			return purged
+		})
+		f.send(order("next"))
+		f.await(recoverer.Handled, 1)
+		s.awaitRecovery()
+	})
+}
+
+func withBody(id string, size int) amqp091.Publishing {
+	msg := order(id)
+	msg.Body = bytes.Repeat([]byte{'x'}, size)
+	return msg
+}
+
+func testALoweredMessageSize(t *testing.T, node *testbroker.Node) {
+	setMaxSize := func(bytes string) {
+		_, err := node.Ctl("eval", "application:set_env(rabbit, max_message_size, "+bytes+"), persistent_term:put(max_message_size, "+bytes+").")
+		require.NoError(t, err)
+	}
+	var fixtures []*fixture
+	for _, d := range drivers {
+		f := newFixture(t, d, testbroker.Connect(t, node.URL()))
+		if f.settings.Retry.MaxAttempts = 1; d.v3 {
+			f.retryOnceAfter(0)
+		}
+		require.NoError(t, f.initialize())
+		f.send(withBody("large", 20_000), withBody("larger", 30_000))
+		f.send(numbered(20)...)
+		fixtures = append(fixtures, f)
+	}
+	setMaxSize("10000")
+
+	services, ledgers, mended := make([]*service, len(fixtures)), make([]ledger, len(fixtures)), make(chan struct{})
+	for i, f := range fixtures {
+		services[i] = f.start(func(msg *message.Message) error {
+			select {
+			case <-mended:
+			default:
+				if strings.HasPrefix(msg.UUID, "large") {
+					return errDown
+				}
+			}
+			return ledgers[i].work(0)(msg)
+		})
+		services[i].awaitIllness(f.queue, `message "large`, "too large")
+		if f.driver.own {
+			ledgers[i].await(t, 20)
+		}
+	}
+	close(mended)
+	for i, s := range services {
+		ledgers[i].await(t, 22)
+		s.awaitRecovery()
+	}
+}
+
+func TestLargeMessagesOnASlowLinkAreEachParkedOnce(t *testing.T) {
+	// Together they need several times the timeout.
+	const count, size, bytesPerSecond = 16, 2 << 20, 5 << 20
+	f := on(t, spillways)
+	proxy := testbroker.NewProxy(t, f.URL)
+	f.config.Connection.AmqpURI = proxy.URL
+	f.settings.Concurrency, f.settings.BrokerTimeout = count, 3*time.Second
+	failNow := make(chan struct{})
+	s := f.start(func(msg *message.Message) error {
+		<-failNow
+		return errDown
+	})
+	for n := range count {
+		f.send(withBody(strconv.Itoa(n), size))
+	}
+	f.awaitUnsettled(count)
+	proxy.Limit(bytesPerSecond)
+	close(failNow)
+
+	for _, event := range f.await(recoverer.Republished, count) {
+		require.NoError(t, event.RecoverErr)
+	}
+	f.finish(s)
+	f.assertDepths(0, count, 0)
+}

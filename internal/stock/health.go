@@ -113,13 +113,16 @@ type dialer struct {
 	mu          sync.Mutex
 	dials, open int
 	redialling  bool
+	dialledAt   time.Time
+	// patience is longer than the subscriber ever takes to dial again.
+	patience time.Duration
 }
 
 type dialFunc = func(network, address string) (net.Conn, error)
 
 func (d *dialer) around(dial dialFunc, onOpen func()) dialFunc {
 	return func(network, address string) (net.Conn, error) {
-		d.change(func() { d.dials, d.redialling = d.dials+1, d.open == 0 })
+		d.change(func() { d.dials, d.redialling, d.dialledAt = d.dials+1, d.open == 0, time.Now() })
 		conn, err := dial(network, address)
 		if err != nil {
 			return nil, err
@@ -138,7 +141,9 @@ func (d *dialer) change(apply func()) {
 func (d *dialer) state() (closed, redialling bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.dials > 0 && d.open == 0 && !d.redialling, d.redialling
+	// Closed during an outage, it simply stops dialling.
+	redialling = d.redialling && time.Since(d.dialledAt) < d.patience
+	return d.dials > 0 && d.open == 0 && !redialling, redialling
 }
 
 func (d *dialer) count() int {

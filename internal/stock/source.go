@@ -5,6 +5,7 @@
 package stock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,6 +63,7 @@ type source struct {
 func Wrap(c Config) amqp.Config {
 	s := &source{Config: c, byQueue: map[string]*subscription{}, byTopic: map[string]*subscription{}}
 	config := c.AMQP
+	s.dialer.patience = 2 * (c.Dial.Timeout + cmp.Or(config.Connection.Reconnect, amqp.DefaultReconnectConfig()).BackoffMaxInterval)
 	config.Queue.Arguments = maps.Clone(config.Queue.Arguments)
 	config.Consume.Arguments = s.stream.arguments(config.Consume.Arguments)
 	config.TopologyBuilder = builder{s}

@@ -48,17 +48,21 @@ func (d *Declarer) prepareWorkQueue(ctx context.Context, plan *Plan, q WorkQueue
 		d.describe(plan, q, false, Classic)
 		return nil
 	}
+	return cannotDeclare(fmt.Sprintf("queue %q", plan.Queue), d.correct(ctx, plan, q))
+}
 
-	// Only the broker knows, since a user's builder may ignore the arguments that it is given.
-	actual := form{q.Durable, q.AutoDelete, plan.wanted}
-	adopted := existsInAnotherForm(d.try(ctx, plan.Queue, actual))
-	if adopted {
-		actual = d.discover(ctx, plan.Queue, form{q.Durable, q.AutoDelete, plan.Arguments})
+// correct adapts the plan to the work queue as it is. Only the broker knows, since a user's builder may ignore the arguments that it is given.
+func (d *Declarer) correct(ctx context.Context, plan *Plan, q WorkQueue) error {
+	actual, adopted, err := d.discover(ctx, plan.Queue, form{q.Durable, q.AutoDelete, plan.wanted})
+	if err != nil {
+		return err
 	}
 	_, routed := actual.arguments[DeadLetterExchange]
 	kind := header.String(actual.arguments[QueueType])
 	if !routed {
-		kind = d.typeOf(ctx, plan.Queue, actual)
+		if kind, err = d.typeOf(ctx, plan.Queue, actual); err != nil {
+			return err
+		}
 	}
 	plan.correct(actual.arguments, kind)
 	switch {

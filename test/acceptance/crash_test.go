@@ -191,6 +191,7 @@ func TestNeitherAShutdownNorALostConnectionCountsAsACrash(t *testing.T) {
 }
 
 func TestUnderACrashLimitNoMessagesWaitStallsAnotherQueue(t *testing.T) {
+	t.Parallel()
 	for name, waitsAsSuspect := range map[string]bool{"a new message waits": false, "a suspect waits": true} {
 		t.Run(name, func(t *testing.T) {
 			f := on(t, spillways)

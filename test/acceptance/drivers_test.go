@@ -27,8 +27,8 @@ type driver struct {
 var (
 	watermills = driver{name: "watermill"}
 	spillways  = driver{name: "spillway", own: true}
-	// bothSubscribers is for a test that is too slow to run with v3 as well.
-	bothSubscribers = []driver{watermills, spillways}
+	// bothSubscribers is for a test that is too slow to run with all drivers. It also has both versions.
+	bothSubscribers = []driver{watermills, {name: "spillway-v3", own: true, v3: true}}
 	drivers         = []driver{watermills, spillways, {name: "watermill-v3", v3: true}, {name: "spillway-v3", own: true, v3: true}}
 )
 
@@ -70,7 +70,9 @@ func asV3(c amqp.Config) amqpv3.Config {
 }
 
 // onEachSubscriber runs a test once for each driver.
-func onEachSubscriber(t *testing.T, test func(*testing.T, *fixture)) {
+func onEachSubscriber(t *testing.T, test func(*testing.T, *fixture)) { onEach(t, drivers, test) }
+
+func onEach(t *testing.T, drivers []driver, test func(*testing.T, *fixture)) {
 	t.Parallel()
 	for _, d := range drivers {
 		t.Run(d.name, func(t *testing.T) { test(t, on(t, d)) })

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
+	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -44,6 +46,14 @@ func containsAll(text string, words []string) bool {
 func (s *service) awaitRecovery() {
 	s.t.Helper()
 	s.awaitAnswer("health is green", func(err error) bool { return err == nil })
+}
+
+// awaitRecoveryIfSlow is for a fault that shows for a minute.
+func (s *service) awaitRecoveryIfSlow() {
+	s.t.Run("health is green a minute later", func(t *testing.T) {
+		testbroker.Slow(t)
+		(&service{t: t, rabbit: s.rabbit}).awaitRecovery()
+	})
 }
 
 // awaitAnswer outlasts the minute for which health tells of a fault that is over.
@@ -125,7 +135,7 @@ func TestHealthNamesAMessageThatCannotBeParkedUntilItIs(t *testing.T) {
 		f.declareFull(f.errorQueue)
 		f.declareFull(f.deadQueue)
 		s := f.start(fail)
-		f.send(order("stuck"))
+		f.send(amqp091.Publishing{MessageId: "stuck"})
 		s.awaitIllness(f.queue, `"stuck"`, "cannot be parked", "full")
 
 		f.DeleteQueue(f.errorQueue)
@@ -160,7 +170,7 @@ func TestHealthNamesAQueueWhoseConsumerTheBrokerRefuses(t *testing.T) {
 }
 
 func TestATemporarySubscriberLeavesHealthGreen(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
 		s := f.start(succeed)
 		closed, abandoned, declared := f.Name("closed"), f.Name("abandoned"), f.Name("declared")
 		subscribe := func(ctx context.Context, topic string) (message.Subscriber, <-chan *message.Message) {
@@ -191,6 +201,23 @@ func TestATemporarySubscriberLeavesHealthGreen(t *testing.T) {
 			f.Publish("", queue, order("unread"))
 		}
 		s.assertHealthyFor(repairInterval + time.Second)
+	})
+}
+
+func TestASubscriberThatIsClosedDuringAnOutageStopsCounting(t *testing.T) {
+	onEachReconnecting(t, []driver{watermills}, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
+		f.config.Connection.Reconnect = &amqp.ReconnectConfig{BackoffInitialInterval: 10 * ms, BackoffMultiplier: 1, BackoffMaxInterval: 10 * ms}
+		f.settings.BrokerTimeout = 3 * time.Second
+		s := f.prepare()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		_, err := s.subscriber.Subscribe(ctx, f.topic)
+		require.NoError(t, err)
+		proxy.Down()
+		s.awaitIllness(f.queue, "lost its connection")
+		cancel()
+		require.NoError(t, s.subscriber.Close())
+		s.awaitIllness("nothing is subscribed")
 	})
 }
 

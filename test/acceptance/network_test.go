@@ -78,6 +78,7 @@ func TestParkingOnASilentNetworkWaitsOneTimeoutAndNotOneForEachMessage(t *testin
 }
 
 func TestALostConnectionCancelsHandlersUnlessTheyAreToFinish(t *testing.T) {
+	t.Parallel()
 	for name, finish := range map[string]bool{"by default": false, "finish-on-disconnect": true} {
 		t.Run(name, func(t *testing.T) {
 			const count = 16

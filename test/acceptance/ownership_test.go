@@ -16,6 +16,7 @@ import (
 )
 
 func TestAMessageThatInheritsItsParentsContextIsParkedAsItself(t *testing.T) {
+	t.Parallel()
 	for name, childID := range map[string]string{"with its own ID": "child", "with its parent's ID": "parent"} {
 		t.Run(name, func(t *testing.T) {
 			f := on(t, watermills)

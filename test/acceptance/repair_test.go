@@ -61,7 +61,7 @@ func TestADeletedRetryExchangeComesBackWithTheWayHome(t *testing.T) {
 }
 
 func TestADeletedDeadLetterExchangeComesBackWhileNothingIsParked(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
 		s := f.start(succeed)
 		dead := f.settings.Topology.DeadLetter
 		f.deleteExchange(dead.Exchange)
@@ -82,7 +82,7 @@ func TestARemovedBindingComesBackWhileNothingIsParked(t *testing.T) {
 }
 
 func TestWhatMayNotBeDeclaredAgainShowsInHealthUntilItIsBack(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
 		require.NoError(t, f.initialize())
 		f.settings.Topology.Declare = false
 		s := f.start(succeed)
@@ -120,6 +120,7 @@ func TestARetryExchangeThatWouldMultiplyMessagesIsRefusedByName(t *testing.T) {
 }
 
 func TestAWaitQueueThatWouldLoseMessagesIsRefusedByName(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]func(table){
 		"another wait":        func(arguments table) { arguments["x-message-ttl"] = 1 },
 		"no way home":         func(arguments table) { delete(arguments, "x-dead-letter-routing-key") },
@@ -129,10 +130,14 @@ func TestAWaitQueueThatWouldLoseMessagesIsRefusedByName(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := on(t, spillways)
 			f.retryOnceAfter(time.Second)
+			// The broker cuts its refusals at 255 bytes.
+			long := strings.Repeat("long", 15)
+			f.queue, f.topic = f.Name(long), f.Name(long)
+			waitQueue := f.Name(long + ".wait.1s")
 			arguments := table{"x-queue-type": "quorum", "x-message-ttl": 1000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": f.queue}
 			change(arguments)
-			f.DeclareQueue(f.waitQueue("1s"), arguments)
-			assert.ErrorContains(t, f.initialize(), f.waitQueue("1s"))
+			f.DeclareQueue(waitQueue, arguments)
+			assert.ErrorContains(t, f.initialize(), waitQueue)
 		})
 	}
 }
@@ -168,14 +173,12 @@ func TestAQueueThatAPolicyDeletesIsReportedAndDeclaredAgain(t *testing.T) {
 		host.Request(http.MethodDelete, "policies/{vhost}/tidy", nil)
 		f.send(order("two"))
 		f.await(recoverer.Delayed, 1)
-		t.Run("health is green a minute later", func(t *testing.T) {
-			testbroker.Slow(t)
-			s.awaitRecovery()
-		})
+		s.awaitRecoveryIfSlow()
 	})
 }
 
 func TestAWaitThatAPolicyCutsShortIsReported(t *testing.T) {
+	t.Parallel()
 	for name, policy := range map[string]table{"message-ttl": {"message-ttl": 100}, "drop-head": {"max-length": 1, "overflow": "drop-head"}} {
 		t.Run(name, func(t *testing.T) {
 			onEachVirtualHost(t, bothSubscribers, func(t *testing.T, f *fixture, host *testbroker.VirtualHost) {
@@ -186,6 +189,7 @@ func TestAWaitThatAPolicyCutsShortIsReported(t *testing.T) {
 				s.awaitIllness(f.queue, "of a wait of 1h", "spillway doctor")
 				f.await(recoverer.Republished, 3)
 				assert.Len(t, f.logged("A wait was cut short"), 1)
+				s.awaitRecoveryIfSlow()
 			})
 		})
 	}
@@ -199,6 +203,7 @@ func (f *fixture) importDefinitions(host *testbroker.VirtualHost) {
 }
 
 func TestDefinitionsShieldTheQueuesFromABroadPolicy(t *testing.T) {
+	t.Parallel()
 	for _, kind := range []string{"classic", "quorum"} {
 		t.Run(kind, func(t *testing.T) {
 			onEachVirtualHost(t, onlySpillways, func(t *testing.T, f *fixture, host *testbroker.VirtualHost) {
@@ -261,6 +266,7 @@ func TestAQueueThatItsVirtualHostMakesQuorumGetsTheWarning(t *testing.T) {
 }
 
 func TestTheWarningAboutAnExistingQueueFollowsItsRealArguments(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		arguments table
 		warning   string

@@ -22,6 +22,7 @@ func (f *fixture) useStream(offset string) {
 }
 
 func TestAStreamsRetriesStayInTheProcess(t *testing.T) {
+	t.Parallel()
 	for name, inConfig := range map[string]bool{"as configured": true, "unknown to the config": false} {
 		t.Run(name, func(t *testing.T) {
 			onEachSubscriber(t, func(t *testing.T, f *fixture) {

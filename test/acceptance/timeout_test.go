@@ -119,3 +119,24 @@ func TestAMessageNearTheDeliveryLimitIsRenewedOnArrival(t *testing.T) {
 		f.assertDepths(1, 0, 0)
 	})
 }
+
+func TestRestartsOfWatermillsSubscriberNeverUseUpTheDeliveryLimit(t *testing.T) {
+	const messages = 20
+	f := on(t, watermills)
+	f.settings.Prefetch = messages
+	f.DeclareQueue(f.queue, table{"x-queue-type": "quorum", "x-delivery-limit": 10})
+	f.send(numbered(messages)...)
+	for round := range 12 {
+		entered := make(chan struct{}, messages)
+		s := f.start(func(msg *message.Message) error {
+			entered <- struct{}{}
+			<-msg.Context().Done()
+			return errDown
+		})
+		testbroker.Receive(t, entered)
+		restart(s, round)
+	}
+	var done ledger
+	f.start(done.work(0))
+	done.await(t, messages)
+}

@@ -156,7 +156,7 @@ func TestASuspectThatIsRejectedReachesTheQueuesOwnDeadLetterExchange(t *testing.
 }
 
 func TestARetriedMessageExpiresIntoTheDeadLetterExchangeOfAnExistingQueue(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
 		graveyard := f.deadLetterByKey("classic")
 		f.config.Queue.Arguments["x-message-ttl"] = 100
 		f.DeclareQueue(f.queue, f.config.Queue.Arguments)
@@ -188,7 +188,7 @@ func TestKeepRoutingKeyServesADeadLetterPolicy(t *testing.T) {
 }
 
 func TestAWaitDoesNotDependOnOtherMessagesPriorities(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
 		const ordinary = 10
 		f.retryOnceAfter(time.Second)
 		f.waitQueue("1s")
@@ -245,6 +245,7 @@ func unchanged(d amqp091.Delivery) amqp091.Publishing {
 }
 
 func TestAParkedMessageThatIsMovedBackUnchangedGetsAFreshBudget(t *testing.T) {
+	t.Parallel()
 	for name, stateless := range map[string]bool{"delayed retry": true, "stateful retry": false} {
 		t.Run(name, func(t *testing.T) {
 			onEachSubscriber(t, func(t *testing.T, f *fixture) {
@@ -263,6 +264,7 @@ func TestAParkedMessageThatIsMovedBackUnchangedGetsAFreshBudget(t *testing.T) {
 }
 
 func TestARetriedMessageThatTheBrokerParkedGetsAFreshBudget(t *testing.T) {
+	t.Parallel()
 	for name, crashLimit := range map[string]int{"directly": 0, "through the side queue": 2} {
 		t.Run(name, func(t *testing.T) {
 			f := on(t, spillways)

@@ -85,7 +85,7 @@ func (d *Delivery) reportVerdict() {
 		event.Outcome, event.Err = recoverer.Interrupted, errOutputsFailed
 	default:
 		event.Outcome, event.Err, event.Wait = recoverer.Requeued, errOutputsFailed, d.handler.RequeuePause
-		d.Queue.noteStuck(d.Message.UUID, "keeps coming back", errOutputsFailed, event.Wait)
+		d.Queue.noteStuck(d.id(), "keeps coming back", errOutputsFailed, event.Wait)
 	}
 	d.report(o.state, event)
 }
@@ -153,10 +153,10 @@ func (d *Delivery) outlastBrokerOutage(s *attempt.State, err error, publish func
 		return err
 	}
 	for pause := d.handler.RequeuePause; broker.IsUnanswered(err); err = publish() {
-		d.Queue.noteStuck(d.Message.UUID, "waits for its outputs to be published", err, pause)
+		d.Queue.noteStuck(d.id(), "waits for its outputs to be published", err, pause)
 		s.Report(attempt.Event{Outcome: recoverer.Retried, Attempts: s.Attempts, Err: err, Wait: pause})
 		if !s.Wait(pause) {
-			d.Queue.stuck.Clear(d.Message.UUID) // Another process may be the one to finish it.
+			d.Queue.stuck.Clear(d.id()) // Another process may be the one to finish it.
 			return err
 		}
 	}

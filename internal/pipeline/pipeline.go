@@ -129,9 +129,9 @@ func (d *Delivery) report(s *attempt.State, event attempt.Event) {
 	case recoverer.Interrupted:
 	case recoverer.Requeued:
 		if event.RecoverErr != nil {
-			d.Queue.noteStuck(s.Message.UUID, "cannot be parked", event.RecoverErr, event.Wait)
+			d.Queue.noteStuck(d.id(), "cannot be parked", event.RecoverErr, event.Wait)
 		}
 	default:
-		d.Queue.stuck.Clear(s.Message.UUID)
+		d.Queue.stuck.Clear(d.id())
 	}
 }

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,11 +46,14 @@ func NewQueue(plan *topology.Plan, mover Mover, logger watermill.LoggerAdapter) 
 // Health returns an error if a message is stuck, or if the broker cuts waits short.
 func (q *Queue) Health() error { return errors.Join(q.stuck.Err(), q.earlyReturn.Err()) }
 
+// id names the message to an operator. One that Watermill has not published has no UUID.
+func (d *Delivery) id() string { return cmp.Or(d.Message.UUID, d.Raw.MessageId) }
+
 // noteStuck is for a message that can be neither handled nor moved, and is tried again after wait.
-func (q *Queue) noteStuck(uuid, problem string, cause error, wait time.Duration) {
+func (q *Queue) noteStuck(id, problem string, cause error, wait time.Duration) {
 	source := "another Pub/Sub"
 	if q.Queue != "" {
 		source = fmt.Sprintf("queue %q", q.Queue)
 	}
-	q.stuck.Raise(uuid, fmt.Errorf("message %q of %s %s: %w", text.Cut(uuid, 255), source, problem, guard.Loggable(cause)), wait+faultShows)
+	q.stuck.Raise(id, fmt.Errorf("message %q of %s %s: %w", text.Cut(id, 255), source, problem, guard.Loggable(cause)), wait+faultShows)
 }

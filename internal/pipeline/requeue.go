@@ -74,7 +74,7 @@ func (d *Delivery) Requeue(ctx context.Context) RequeueMode {
 	}
 	// A Nack could make the broker drop it. The queue may be full, and only the handler can make room.
 	q.logger.Error("Message is held back, because it is near the queue's delivery limit", err, watermill.LogFields{"queue": q.Queue})
-	q.noteStuck(d.Message.UUID, "is near the delivery limit, and cannot be renewed", err, 0)
+	q.noteStuck(d.id(), "is near the delivery limit, and cannot be renewed", err, 0)
 	return InPlace
 }
 

@@ -47,7 +47,7 @@ func (d *Delivery) ChargeTimeout(timeout time.Duration) bool {
 	}
 	q, t := d.Queue, &d.Queue.timeouts
 	q.logger.Error("Message has outlasted the consumer timeout, which counts as a failed attempt", fmt.Errorf("the timeout is %s", timeout),
-		watermill.LogFields{"queue": q.Queue, "message_uuid": text.Line(d.Message.UUID, 255)})
+		watermill.LogFields{"queue": q.Queue, "message_uuid": text.Line(d.id(), 255)})
 
 	digest := d.digest()
 	t.mu.Lock()

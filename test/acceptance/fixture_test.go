@@ -19,6 +19,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/middleware"
@@ -30,7 +31,12 @@ func TestMain(m *testing.M) {
 	if job := os.Getenv(crashJobEnv); job != "" {
 		runCrashingConsumer(job)
 	}
-	testbroker.Main(m)
+	var leaks []goleak.Option
+	if os.Getenv("GORACE") == noRaceReports {
+		// Watermill's subscriber leaves this behind if it is closed while it reconnects.
+		leaks = append(leaks, goleak.IgnoreTopFunction("github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp.(*ConnectionWrapper).handleConnectionClose"))
+	}
+	testbroker.Main(m, leaks...)
 }
 
 type table = amqp091.Table

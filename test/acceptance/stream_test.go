@@ -121,8 +121,9 @@ func TestAStreamThatIsDeletedAndDeclaredAgainIsReadFromItsStart(t *testing.T) {
 		f.await(recoverer.Handled, 10)
 		f.awaitUnsettled(0)
 		f.DeleteQueue(f.queue)
-		f.awaitLogged("cancelled")
-		testbroker.Eventually(t, "the stream is back", func() bool { return f.Inspect(f.queue).Name != "" })
+		testbroker.Eventually(t, "consuming resumes", func() bool {
+			return len(f.logged("Consuming has resumed")) > 0 || len(f.logged("Starting consuming")) > 1
+		})
 		f.send(order("new"))
 		require.Equal(t, "new", f.await(recoverer.Handled, 1)[0].Message.UUID)
 	})

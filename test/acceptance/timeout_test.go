@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -139,4 +140,29 @@ func TestRestartsOfWatermillsSubscriberNeverUseUpTheDeliveryLimit(t *testing.T) 
 	var done ledger
 	f.start(done.work(0))
 	done.await(t, messages)
+}
+
+func TestHealthNamesAMessageThatCannotBeRenewedUntilItIsHandled(t *testing.T) {
+	onEach(t, bothSubscribers, func(_ *testing.T, f *fixture) {
+		f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-delivery-limit": 2, "x-max-length": 1, "x-overflow": "reject-publish"}
+		full, mended := make(chan struct{}), make(chan struct{})
+		s := f.start(func(msg *message.Message) error {
+			if len(f.callsOf("stuck")) == 2 {
+				<-full
+			}
+			select {
+			case <-mended:
+				return nil
+			default:
+				return middleware.Requeue(errDown)
+			}
+		})
+		f.send(order("stuck"))
+		f.awaitCalls("stuck", 2)
+		f.fillUp()
+		close(full)
+		s.awaitIllness(f.queue, `"stuck"`, "near the delivery limit")
+		close(mended)
+		s.awaitRecovery()
+	})
 }

@@ -2,6 +2,7 @@ package acceptance
 
 import (
 	"bytes"
+	"fmt"
 	"net"
 	"strconv"
 	"strings"
@@ -85,7 +86,7 @@ func TestAHeaderThatTheClientCannotReadIsReportedWithAWayOutThatWorks(t *testing
 					for n := range 32 {
 						assert.Len(t, f.callsOf(strconv.Itoa(n)), 1)
 					}
-					assert.NotContains(t, s.rabbit.Health().Error(), other)
+					assert.NotContains(t, fmt.Sprint(s.rabbit.Health()), other)
 				}
 
 				s.stop()

@@ -21,6 +21,7 @@ import (
 )
 
 const (
+	firstOrder     = 48_000
 	incidentOrders = 2400
 	// The shop's later orders are bounded too, at about an hour's worth.
 	laterOrders = 3600
@@ -53,8 +54,9 @@ type shop struct {
 	router    *message.Router
 	orders    int
 
-	// elapsed is the part of the incident that is over, in thousandths.
-	elapsed atomic.Int64
+	isOver atomic.Bool
+	// calls counts the handlers' calls.
+	calls atomic.Int64
 	// recovered counts the replayed messages that have succeeded since the last report.
 	recovered atomic.Int64
 }
@@ -101,6 +103,7 @@ func (s *shop) close() {
 
 func (s *shop) handler(handle func(order) error) message.NoPublishHandlerFunc {
 	return func(msg *message.Message) error {
+		s.calls.Add(1)
 		var o order
 		if err := middleware.DecodeJSON(msg, &o); err != nil {
 			return err
@@ -113,12 +116,12 @@ func (s *shop) handler(handle func(order) error) message.NoPublishHandlerFunc {
 	}
 }
 
-// isHit reports whether a fault that peaks at some part of the incident hits an order now. None does afterwards.
+// isHit reports whether a fault that peaks at some part of the incident hits an order. None does afterwards.
 func (s *shop) isHit(o order, peak, width, share float64) bool {
-	elapsed := float64(s.elapsed.Load()) / 1000
+	elapsed := float64(o.ID-firstOrder) / incidentOrders
 	luck := rand.New(rand.NewPCG(uint64(o.ID), math.Float64bits(peak))).Float64()
 	distance := (elapsed - peak) / width
-	return elapsed < 1 && luck < share*math.Exp(-distance*distance)
+	return !s.isOver.Load() && luck < share*math.Exp(-distance*distance)
 }
 
 func (s *shop) charge(o order) error {
@@ -149,7 +152,6 @@ func (s *shop) mail(o order) error {
 func (s *shop) haveIncident(ctx context.Context, length time.Duration) error {
 	start := time.Now()
 	for i := range incidentOrders {
-		s.elapsed.Store(int64(1000 * i / incidentOrders))
 		if err := s.takeOrder(true); err != nil {
 			return err
 		}
@@ -157,9 +159,15 @@ func (s *shop) haveIncident(ctx context.Context, length time.Duration) error {
 			return err
 		}
 	}
-	s.elapsed.Store(1000)
-	// The last failures have attempts left.
-	return sleep(ctx, time.Second)
+	// The consumers may lag, and the last failures have attempts left.
+	for before := int64(-1); s.calls.Load() != before; {
+		before = s.calls.Load()
+		if err := sleep(ctx, 2*time.Second); err != nil {
+			return err
+		}
+	}
+	s.isOver.Store(true)
+	return nil
 }
 
 // carryOn takes sound orders, and says when replayed ones succeed.
@@ -180,7 +188,7 @@ func (s *shop) carryOn(ctx context.Context) error {
 func (s *shop) takeOrder(mayBeFlawed bool) error {
 	s.orders++
 	o := order{
-		ID: 48_000 + s.orders, Customer: fmt.Sprintf("cus_%06d", rand.N(1_000_000)), Amount: 499 + 100*rand.N(240), Currency: "EUR",
+		ID: firstOrder + s.orders, Customer: fmt.Sprintf("cus_%06d", rand.N(1_000_000)), Amount: 499 + 100*rand.N(240), Currency: "EUR",
 		Items:   []item{{fmt.Sprintf("KT-%04d", rand.N(10_000)), 1 + rand.N(3)}},
 		Address: &address{fmt.Sprintf("%05d", 10_000+rand.N(80_000)), "DE"},
 	}

@@ -177,6 +177,9 @@ func (b builder) BuildTopology(channel *amqp091.Channel, queue, exchange string,
 	})
 	if err != nil {
 		this.noteTrouble(err)
+		if !this.active.Load() {
+			return errors.Join(err, s.explainLostStart(err))
+		}
 		return err
 	}
 

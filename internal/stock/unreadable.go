@@ -2,6 +2,9 @@ package stock
 
 import (
 	"cmp"
+	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,12 +51,11 @@ func (s *source) holdBackIfUnreadable(u *subscription) {
 	if r.inARow++; r.unreadable == 0 && r.inARow%suspiciousRestarts != 0 {
 		return
 	}
-	err := s.examine(u.queue.Queue)
-	if !broker.IsUnreadable(err) {
+	err := s.findUnreadable(u)
+	if err == nil {
 		r.unreadable = 0
 		return
 	}
-	err = broker.ExplainUnreadable(u.queue.Queue, u.queue.OtherParkingQueue(), err)
 	if u.unreadable.Err() == nil {
 		s.Logger.Error("Consuming has stopped, and will resume", err, watermill.LogFields{"queue": u.queue.Queue})
 	}
@@ -61,6 +63,30 @@ func (s *source) holdBackIfUnreadable(u *subscription) {
 	wait := unreadableWaits.After(r.unreadable)
 	u.unreadable.Raise("", err, wait+restartWindow)
 	flow.Sleep(wait, s.Open.Done())
+}
+
+// explainLostStart is for a first Subscribe that has failed. A router stops for that, before anything else could name the cause.
+func (s *source) explainLostStart(err error) (causes error) {
+	if !errors.Is(err, amqp.ErrClosed) && !broker.IsUnreadable(err) {
+		return nil
+	}
+	s.mu.RLock()
+	subscriptions := slices.Collect(maps.Values(s.byQueue))
+	s.mu.RUnlock()
+	for _, u := range subscriptions {
+		if u.active.Load() {
+			causes = errors.Join(causes, s.findUnreadable(u))
+		}
+	}
+	return causes
+}
+
+// findUnreadable returns the way out if the queue delivers a message that the client cannot read, and otherwise nil.
+func (s *source) findUnreadable(u *subscription) error {
+	if err := s.examine(u.queue.Queue); broker.IsUnreadable(err) {
+		return broker.ExplainUnreadable(u.queue.Queue, u.queue.OtherParkingQueue(), err)
+	}
+	return nil
 }
 
 // examine has the queue deliver to a connection of its own, and returns the error with which that ends, if it does.

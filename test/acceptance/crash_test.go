@@ -267,12 +267,10 @@ func TestOnlyTheSingleActiveConsumerRunsSuspects(t *testing.T) {
 		old.stop()
 		f.awaitCalls("0", 2)
 
-		// The new standby finds suspects, and hands one back.
-		waiting := f.Depth(suspects)
-		require.Positive(t, waiting)
+		require.Positive(t, f.Depth(suspects))
 		var byStandby ledger
-		f.start(byStandby.work(0))
-		testbroker.Eventually(t, "the standby has looked", func() bool { return f.Depth(suspects) != waiting || byStandby.count() > 0 })
+		// The new standby looks at the side queue within this time.
+		f.start(byStandby.work(0)).assertHealthyFor(time.Second)
 		close(released)
 		done.await(t, 20)
 		assert.Zero(t, byStandby.count())

@@ -80,6 +80,7 @@ func TestAStreamResumesWhereItWasAfterAReconnect(t *testing.T) {
 		proxy.Up()
 
 		f.awaitCalls("interrupted", 1)
+		done.await(t, 21)
 		f.awaitUnsettled(1)
 		proxy.Down()
 		close(cut)

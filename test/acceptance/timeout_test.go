@@ -12,6 +12,7 @@ import (
 
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -108,16 +109,14 @@ func TestAMessageNearTheDeliveryLimitIsRenewedOnArrival(t *testing.T) {
 		for range 4 {
 			f.getAndReturn()
 		}
-		entered := make(chan struct{}, 10)
-		f.settings.DrainTimeout = 0
 		s := f.start(func(msg *message.Message) error {
-			entered <- struct{}{}
-			<-msg.Context().Done()
-			return errDown
+			delivery, _ := preset.DeliveryFromCtx(msg.Context())
+			assert.Empty(t, delivery.Headers["x-delivery-count"])
+			return nil
 		})
-		testbroker.Receive(t, entered)
-		s.stop()
-		f.assertDepths(1, 0, 0)
+		assert.Equal(t, 1, f.await(recoverer.Handled, 1)[0].Attempts)
+		f.finish(s)
+		f.assertDepths(0, 0, 0)
 	})
 }
 
@@ -146,7 +145,7 @@ func TestHealthNamesAMessageThatCannotBeRenewedUntilItIsHandled(t *testing.T) {
 	onEach(t, bothSubscribers, func(_ *testing.T, f *fixture) {
 		f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-delivery-limit": 2, "x-max-length": 1, "x-overflow": "reject-publish"}
 		full, mended := make(chan struct{}), make(chan struct{})
-		s := f.start(func(msg *message.Message) error {
+		s := f.start(func(*message.Message) error {
 			if len(f.callsOf("stuck")) == 2 {
 				<-full
 			}

@@ -32,9 +32,9 @@ func (f *fixture) deadLetterByKey(kind string) (graveyard string) {
 	return graveyard
 }
 
-func (f *fixture) place(id string) {
+func (f *fixture) placeOrder() {
 	f.Bind(f.Name("orders"), "direct", placed, f.queue)
-	f.Publish(f.Name("orders"), placed, order(id))
+	f.Publish(f.Name("orders"), placed, order("one"))
 }
 
 // rejectInTheBroker has the broker dead-letter the next message of the work queue, as it would one that expires.
@@ -78,13 +78,13 @@ func TestAMessageKeepsItsWayToTheQueuesOwnDeadLetterExchange(t *testing.T) {
 				<-msg.Context().Done()
 				return errDown
 			})
-			f.place("one")
+			f.placeOrder()
 			f.awaitCalls("one", 2)
 			s.stop()
 		},
 		"requeue copy": func(f *fixture) {
 			s := f.start(requeue)
-			f.place("one")
+			f.placeOrder()
 			f.await(recoverer.Requeued, 5)
 			s.stop()
 		},
@@ -92,7 +92,7 @@ func TestAMessageKeepsItsWayToTheQueuesOwnDeadLetterExchange(t *testing.T) {
 			f.settings.CrashLimit = 5
 			f.Name("work.suspects")
 			require.NoError(f.t, f.initialize())
-			f.place("one")
+			f.placeOrder()
 			f.getAndReturn()
 			s := f.start(func(msg *message.Message) error {
 				if len(f.callsOf(msg.UUID)) == 1 {
@@ -106,7 +106,7 @@ func TestAMessageKeepsItsWayToTheQueuesOwnDeadLetterExchange(t *testing.T) {
 		},
 		"replay": func(f *fixture) {
 			s := f.start(fail)
-			f.place("one")
+			f.placeOrder()
 			f.await(recoverer.Republished, 1)
 			f.finish(s)
 			_, err := f.openQueue(f.errorQueue).Replay(f.t.Context(), errorqueue.Selection{All: true}, errorqueue.ReplayOptions{})
@@ -149,7 +149,7 @@ func TestASuspectThatIsRejectedReachesTheQueuesOwnDeadLetterExchange(t *testing.
 	f.settings.CrashLimit, f.settings.BrokerReject = 2, true
 	f.Name("work.suspects")
 	require.NoError(t, f.initialize())
-	f.place("one")
+	f.placeOrder()
 	f.getAndReturn()
 	f.start(refuse)
 	f.Take(graveyard, 1)
@@ -165,7 +165,7 @@ func TestARetriedMessageExpiresIntoTheDeadLetterExchangeOfAnExistingQueue(t *tes
 		f.waitQueue("2s.keyed")
 		s := f.start(fail)
 		f.awaitConsumers(f.queue, 1)
-		f.place("one")
+		f.placeOrder()
 		f.await(recoverer.Delayed, 1)
 		f.finish(s)
 		assert.Equal(t, "one", string(f.Take(graveyard, 1)[0].Body))
@@ -182,7 +182,7 @@ func TestKeepRoutingKeyServesADeadLetterPolicy(t *testing.T) {
 		f.settings.BrokerReject, f.settings.Recoverer = true, preset.Reject
 		f.importDefinitions(host)
 		f.start(fail)
-		f.place("one")
+		f.placeOrder()
 		assert.Equal(t, int64(1), f.Take(graveyard, 1)[0].Headers["x-retry-count"])
 	})
 }

@@ -64,16 +64,9 @@ func TestAHeaderThatTheClientCannotReadIsReportedWithAWayOutThatWorks(t *testing
 					return s.run()
 				}
 
-				// Watermill's subscriber cannot start a second subscription on a connection that the first has lost.
-				var s *service
-				if !f.driver.own {
-					s = start()
-				}
+				s := start()
 				f.sendWithOddHeader(value)
 				f.send(order("behind"))
-				if f.driver.own {
-					s = start()
-				}
 				s.awaitIllness(f.queue, "cannot read", "spillway replay --queue "+f.queue,
 					"--header 'spillway-unreadable-headers=*' --move-unreadable --to "+f.deadQueue)
 				connections := proxy.Accepted()
@@ -121,6 +114,32 @@ func TestConsumingAndHealthRecoverOnceAnUnreadableMessageIsGone(t *testing.T) {
 		f.send(order("next"))
 		f.await(recoverer.Handled, 1)
 		s.awaitRecovery()
+	})
+}
+
+func TestAnUnreadableMessageThatInterruptsTheStartOfAnotherSubscription(t *testing.T) {
+	onEachReconnecting(t, []driver{watermills, spillways}, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
+		interrupt := make(chan struct{}, 1)
+		f.config.TopologyBuilder = &hookedBuilder{before: func() {
+			select {
+			case <-interrupt:
+				connections := proxy.Accepted()
+				f.sendWithOddHeader(make([]any, 9000))
+				testbroker.Eventually(t, "the connection is lost", func() bool { return proxy.Accepted() > connections })
+			default:
+			}
+		}}
+		s := f.start(succeed)
+		f.awaitConsumers(f.queue, 1)
+		interrupt <- struct{}{}
+		messages, err := s.subscriber.Subscribe(t.Context(), f.Name("other"))
+		if !f.driver.own {
+			require.ErrorContains(t, err, "spillway replay --queue "+f.queue, "it fails, but says why")
+			return
+		}
+		require.NoError(t, err)
+		f.Publish("", f.Name("other"), order("one"))
+		assert.True(t, testbroker.Receive(t, messages).Ack())
 	})
 }
 
@@ -173,14 +192,14 @@ func testALoweredMessageSize(t *testing.T, node *testbroker.Node) {
 }
 
 func TestLargeMessagesOnASlowLinkAreEachParkedOnce(t *testing.T) {
-	// Together they need several times the timeout.
-	const count, size, bytesPerSecond = 16, 2 << 20, 5 << 20
+	// Each needs a small part of the timeout, and together they need twice all of it.
+	const count, size, bytesPerSecond = 32, 128 << 10, 512 << 10
 	f := on(t, spillways)
 	proxy := testbroker.NewProxy(t, f.URL)
 	f.config.Connection.AmqpURI = proxy.URL
-	f.settings.Concurrency, f.settings.BrokerTimeout = count, 3*time.Second
+	f.settings.Concurrency, f.settings.BrokerTimeout = count, 4*time.Second
 	failNow := make(chan struct{})
-	s := f.start(func(msg *message.Message) error {
+	s := f.start(func(*message.Message) error {
 		<-failNow
 		return errDown
 	})

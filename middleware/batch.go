@@ -1,11 +1,13 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -15,11 +17,19 @@ import (
 	"github.com/spillway/spillway/internal/flow"
 )
 
+// placePatience is how long a batch waits for a handler's place while no other batch runs.
+const placePatience = 5 * time.Second
+
+var errUnderInbox = errors.New("a middleware.Batch handler cannot run under the inbox's middleware, " +
+	"since no message's transaction covers the batch: add the inbox to the other handlers only")
+
 // Batch gives a handler many messages at a time, as for one database call.
 // Each message keeps its own attempts and outcome, and is acked only after its batch has succeeded.
 //
 // A batch fills on Spillway's subscriber, at any concurrency, if the prefetch is at least Size.
 // Watermill's subscriber hands over one message at a time, so its batches hold one.
+//
+// Under the inbox's middleware, every message fails permanently, and the function is not called.
 type Batch struct {
 	// Size is the most messages in a batch.
 	Size int
@@ -49,37 +59,42 @@ func (b Batch) Handler(h BatchFunc) message.NoPublishHandlerFunc {
 type collector struct {
 	Batch
 	handle BatchFunc
-	warn   sync.Once
+	// running counts the batches that are with handle.
+	running               atomic.Int32
+	warnSmall, warnHeldUp sync.Once
 
 	mu   sync.Mutex
 	open *batch
 }
 
 func (c *collector) add(msg *message.Message) error {
-	size, place, stopping := c.Size, attempt.Place(attempt.NoPlace{}), (<-chan struct{})(nil)
-	if state := attempt.Enclosing(msg); state != nil {
-		size, place, stopping = c.sizeFor(state), state.Place, state.Stopping
+	if flow.AttemptsWatched(msg.Context()) {
+		return Permanent(errUnderInbox)
 	}
+	state := cmp.Or(attempt.Enclosing(msg), &unmanaged)
 	this := &member{msg: msg, timeout: flow.TimeLeft(msg.Context())}
-	b, first, full := c.join(this, size)
+	b, first, full := c.join(this, c.sizeFor(state))
 	if full {
-		b.run(c.handle)
+		c.run(b)
 		return this.result()
 	}
 
-	place.Yield()
+	state.Place.Yield()
 	if first {
 		select {
 		case <-b.closed:
 		case <-time.After(c.Wait):
-		case <-stopping:
+		case <-state.Stopping:
 		case <-msg.Context().Done():
 		}
-		c.flush(b, place)
+		c.flush(b, state)
 	}
 	<-b.done
 	return this.result()
 }
+
+// unmanaged stands in for the State of a message that no middleware of Spillway's has had. It is only read.
+var unmanaged = attempt.State{Place: attempt.NoPlace{}, Reporter: attempt.NewReporter(nil, nil)}
 
 func (c *collector) sizeFor(state *attempt.State) int {
 	switch {
@@ -88,9 +103,10 @@ func (c *collector) sizeFor(state *attempt.State) int {
 	case state.Capacity == 0 || state.Capacity >= c.Size:
 		return c.Size
 	}
-	c.warn.Do(func() {
+	c.warnSmall.Do(func() {
 		state.Reporter.Logger.Error("Batches are smaller than their size",
-			fmt.Errorf("the size is %d, but the subscription holds %d at a time: it needs Preset.NewSubscriber and a larger prefetch", c.Size, state.Capacity),
+			fmt.Errorf("the size is %d, but the handler gets %d at a time: it needs Preset.NewSubscriber, a larger prefetch "+
+				"and, with acknowledge-mode none, as large a concurrency", c.Size, state.Capacity),
 			watermill.LogFields{"handler_name": state.Handler})
 	})
 	return state.Capacity
@@ -115,12 +131,11 @@ func (c *collector) join(m *member, size int) (b *batch, first, full bool) {
 }
 
 // flush runs a batch that is not full, unless it fills first.
-func (c *collector) flush(b *batch, place attempt.Place) {
+func (c *collector) flush(b *batch, state *attempt.State) {
 	if flow.Closed(b.closed) {
 		return
 	}
-	// This fails in a drain, when no handler starts that could need the place.
-	place.Resume()
+	c.awaitPlace(state)
 	c.mu.Lock()
 	stillOpen := c.open == b
 	if stillOpen {
@@ -129,8 +144,35 @@ func (c *collector) flush(b *batch, place attempt.Place) {
 	c.mu.Unlock()
 
 	if stillOpen {
-		b.run(c.handle)
+		c.run(b)
 	} else {
-		place.Yield()
+		state.Place.Yield()
 	}
+}
+
+// awaitPlace does not wait for ever, because the places may be held by messages
+// that wait in middleware for something that the batch's own have, such as a connection.
+func (c *collector) awaitPlace(state *attempt.State) {
+	place, resumed := state.Place, make(chan struct{})
+	go func() {
+		defer close(resumed)
+		place.Resume() // This fails in a drain, when no handler starts that could need the place.
+	}()
+	for flow.Sleep(placePatience, resumed) {
+		if c.running.Load() > 0 {
+			continue
+		}
+		c.warnHeldUp.Do(func() {
+			state.Reporter.Logger.Error("A batch is held up, and runs without a handler's place",
+				fmt.Errorf("none was free for %s: middleware after Spillway's may let fewer messages through at once than a batch holds", placePatience),
+				watermill.LogFields{"handler_name": state.Handler})
+		})
+		return
+	}
+}
+
+func (c *collector) run(b *batch) {
+	c.running.Add(1)
+	defer c.running.Add(-1)
+	b.run(c.handle)
 }

@@ -3,6 +3,7 @@ package middleware_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"strconv"
@@ -94,5 +95,29 @@ func TestAnOutageIsNotNarrowedDown(t *testing.T) {
 		return middleware.Unavailable(errors.New("no database"))
 	})
 	assert.Len(t, failedOnes(errs), 8)
+	assert.Equal(t, []int{8}, sizes)
+}
+
+func TestNamedFailuresHideNoErrorOfTheWholeBatch(t *testing.T) {
+	errCommit := errors.New("the commit failed")
+	for name, whole := range map[string]func(middleware.BatchErrors) error{
+		"joined":      func(named middleware.BatchErrors) error { return errors.Join(named, errCommit) },
+		"unavailable": func(named middleware.BatchErrors) error { return middleware.Unavailable(named) },
+		"requeue":     func(named middleware.BatchErrors) error { return middleware.Requeue(named) },
+	} {
+		errs, _ := deliverTogether(t, 8, func(_ context.Context, msgs []*message.Message) error {
+			return whole(middleware.BatchErrors{msgs[0]: errors.New("bad")})
+		})
+		assert.Len(t, failedOnes(errs), 8, name)
+	}
+}
+
+func TestNamedFailuresAreFoundThroughWrappingAndTakeItsMark(t *testing.T) {
+	errs, sizes := deliverTogether(t, 8, func(_ context.Context, msgs []*message.Message) error {
+		named := middleware.BatchErrors{msgs[3]: errors.New("bad")}
+		return errors.Join(middleware.Permanent(fmt.Errorf("insert: %w", named)), nil)
+	})
+	assert.Equal(t, []int{3}, failedOnes(errs))
+	assert.True(t, middleware.IsPermanent(errs[3]))
 	assert.Equal(t, []int{8}, sizes)
 }

@@ -2,7 +2,6 @@ package middleware
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,7 +15,7 @@ import (
 )
 
 // BatchErrors is the error of a [BatchFunc] that names the messages that failed. All the others have succeeded, and are acked.
-// Each error may carry a mark, such as [Permanent].
+// Each error may carry a mark, such as [Permanent]. Joined with another error, it names nobody, and the batch has failed as a whole.
 type BatchErrors map[*message.Message]error
 
 func (e BatchErrors) Error() string { return fmt.Sprintf("%d of a batch's messages failed", len(e)) }
@@ -69,15 +68,17 @@ func narrowDown(h BatchFunc, members []*member) {
 	// The handler may reorder its slice.
 	err := callBatch(h, members[0], slices.Clone(msgs))
 
-	var named BatchErrors
-	if errors.As(err, &named) && namesOnly(named, msgs) {
+	mark := attempt.MarkOf(err)
+	holdsForAll := err == nil || mark.Directive == attempt.Unavailable || mark.Directive == attempt.Requeue
+	if named, ok := onlyBatchErrors(err); ok && !holdsForAll && namesOnly(named, msgs) {
 		for i, m := range members {
-			m.err = named[msgs[i]]
+			if m.err = named[msgs[i]]; m.err != nil && mark.Directive != attempt.Unmarked {
+				m.err = mark.On(m.err)
+			}
 		}
 		return
 	}
-	directive := attempt.MarkOf(err).Directive
-	if err == nil || len(members) == 1 || directive == attempt.Unavailable || directive == attempt.Requeue || flow.Cancelled(members[0].msg.Context()) {
+	if holdsForAll || len(members) == 1 || flow.Cancelled(members[0].msg.Context()) {
 		for _, m := range members {
 			m.err = err
 		}
@@ -86,6 +87,21 @@ func narrowDown(h BatchFunc, members []*member) {
 	half := len(members) / 2
 	narrowDown(h, members[:half])
 	narrowDown(h, members[half:])
+}
+
+// onlyBatchErrors finds them through wrapping, but not beside another error, which may mean that no message has succeeded.
+func onlyBatchErrors(err error) (BatchErrors, bool) {
+	switch e := err.(type) { //nolint:errorlint // This is the unwrapping.
+	case BatchErrors:
+		return e, true
+	case interface{ Unwrap() error }:
+		return onlyBatchErrors(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		if joined := e.Unwrap(); len(joined) == 1 {
+			return onlyBatchErrors(joined[0])
+		}
+	}
+	return nil, false
 }
 
 // namesOnly is false if a message is named that is not in the batch, since the one that was meant would pass for a success.

@@ -14,7 +14,7 @@ type attemptWatch struct {
 
 type attemptWatchKey struct{}
 
-// WatchAttempts is for middleware that must run once for each attempt. After the handler has returned,
+// WatchAttempts is for middleware that must run once for each attempt of one message, as the inbox must. After the handler has returned,
 // nested reports whether middleware that retries or parks msg has run inside it, which is the wrong order.
 func WatchAttempts(ctx context.Context, msg *message.Message) (_ context.Context, nested func() bool) {
 	watch := &attemptWatch{uuid: msg.UUID, handler: message.HandlerNameFromCtx(ctx)}
@@ -27,4 +27,10 @@ func NoteAttempts(ctx context.Context, msg *message.Message) {
 	if ok && watch.uuid == msg.UUID && watch.handler == message.HandlerNameFromCtx(ctx) {
 		watch.seen.Store(true)
 	}
+}
+
+// AttemptsWatched reports whether the handler that ctx belongs to runs inside middleware that has called WatchAttempts.
+func AttemptsWatched(ctx context.Context) bool {
+	watch, ok := ctx.Value(attemptWatchKey{}).(*attemptWatch)
+	return ok && watch.handler == message.HandlerNameFromCtx(ctx)
 }

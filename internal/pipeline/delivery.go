@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -153,6 +154,9 @@ func (p *Pipeline) claim(msg *message.Message) *Delivery {
 	s.Stopping, s.Place, s.Capacity, s.Alone = d.Stopping, d.Intake, d.Capacity, d.Alone
 	s.Clock, s.Reporter, s.Owner = p.config.Clock, h.reporter, d
 	s.CanMove = d.Queue.CanWait()
+	if limit := cap(h.ackFirst); limit > 0 {
+		s.Capacity = min(cmp.Or(s.Capacity, limit), limit)
+	}
 	// Nothing will bring back a message that outer middleware has acked, so it runs although that has ended its context.
 	if flow.Closed(msg.Acked()) {
 		ctx, s.Stopping = context.WithoutCancel(ctx), nil

@@ -168,3 +168,34 @@ func TestABatchThatCannotFillDoesNotWaitAndIsLogged(t *testing.T) {
 		assert.Len(t, f.logged("Batches are smaller than their size"), 1)
 	})
 }
+
+func TestABatchThatAcksFirstShrinksToTheConcurrency(t *testing.T) {
+	f := on(t, spillways)
+	f.settings.AcknowledgeMode, f.settings.Concurrency, f.settings.Prefetch = preset.AckNone, 2, 100
+	f.fill(10)
+	rows := &inserts{refuse: succeed}
+	f.start(middleware.Batch{Size: 5, Wait: time.Hour}.Handler(rows.insert))
+	f.await(recoverer.Handled, 10)
+	assert.Equal(t, []int{2, 2, 2, 2, 2}, rows.calls())
+	assert.Len(t, f.logged("Batches are smaller than their size"), 1)
+}
+
+func TestABatchRunsAlthoughMiddlewareHoldsUpItsNextMessage(t *testing.T) {
+	f := on(t, spillways)
+	f.settings.Prefetch = 100
+	pool := make(chan struct{}, 3)
+	f.inside = append(f.inside, func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			pool <- struct{}{}
+			defer func() { <-pool }()
+			return h(msg)
+		}
+	})
+	f.fill(4)
+	rows := &inserts{refuse: succeed}
+	f.start(middleware.Batch{Size: 10, Wait: time.Second}.Handler(rows.insert))
+	f.await(recoverer.Handled, 4)
+	if rows.calls()[0] == cap(pool) { // On a slow machine the wait may have ended sooner.
+		assert.Len(t, f.logged("A batch is held up"), 1)
+	}
+}

@@ -132,14 +132,14 @@ func TestMisuseFailsClearly(t *testing.T) {
 			require.ErrorContains(f, f.fail(h, f.newMessage("a"), permanent), "must be added after")
 			f.requireRolledBack(once)
 		},
-		"the transaction of a batch": func(f *fixture) {
-			batch := middleware.Batch{Size: 1, Wait: time.Second}.Handler(func(ctx context.Context, _ []*message.Message) error {
-				_, err := inbox.Tx(ctx).Exec("INSERT INTO charges VALUES ('a', 'a')")
+		"the middleware around a batch": func(f *fixture) {
+			batch := middleware.Batch{Size: 1, Wait: time.Second}.Handler(func(_ context.Context, msgs []*message.Message) error {
+				_, err := charge(msgs[0])
 				return err
 			})
 			once := f.open(inbox.Config{})
 			h := once.Middleware(func(msg *message.Message) ([]*message.Message, error) { return nil, batch(msg) })
-			require.ErrorContains(f, f.fail(h, f.newMessage("a"), unmarked), "not of a batch")
+			require.ErrorContains(f, f.fail(h, f.newMessage("a"), permanent), "add the inbox to the other handlers only")
 			f.requireRolledBack(once)
 		},
 		"a transaction that is kept": func(f *fixture) {

@@ -60,6 +60,9 @@ func (d *delivery) redelivery() *delivery {
 
 // Begin keeps the delivery counted as running until End, even if its message is acked before that.
 func (d *delivery) Begin(breaker *outage.Breaker) {
+	if flow.Closed(d.Message.Acked()) {
+		d.session.ackedAhead.Store(true)
+	}
 	d.session.follow(breaker)
 	d.setInPipeline(true)
 }

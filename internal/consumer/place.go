@@ -70,4 +70,7 @@ func (d *delivery) vacate() {
 		<-n.slots
 	}
 	d.placed = false
+	if n.shrinking.Load() {
+		n.announceSize()
+	}
 }

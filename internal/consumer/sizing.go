@@ -23,6 +23,10 @@ type sizing struct {
 	singly atomic.Int64
 	// raised is a prefetch that leaves room beside the messages that are set aside, or 0.
 	raised atomic.Int64
+	// shrinking is set while a smaller prefetch waits for the running calls to end.
+	shrinking atomic.Bool
+	// ackedAhead is set if outer middleware acks messages before the pipeline has them. A pause does not stop their calls.
+	ackedAhead atomic.Bool
 }
 
 func (z *sizing) announceSize() {
@@ -62,6 +66,10 @@ func (s *Subscription) wantedPrefetch() (prefetch int, demandChanged <-chan stru
 	// Giving messages back could reorder keys, and a queue that deletes itself needs its consumer.
 	if breaker := s.breaker.Load(); breaker != nil && !s.Queue.RetriesInPlace() && !s.AutoDelete {
 		demand, demandChanged = breaker.Demand()
+	}
+	// A queue that expires when it is unused needs one too.
+	if demand == outage.None && s.Queue.Arguments["x-expires"] != nil {
+		demand = outage.One
 	}
 	switch {
 	case demand == outage.None:
@@ -103,10 +111,15 @@ func (n *session) cancelBeforeGrowing() {
 }
 
 // awaitResize returns when the intake has ended, which it does itself if the prefetch is to change.
+//
+// No message is taken until this session's calls have ended. So a pause does not end it while
+// one runs: if that is slow, as calls to a failing dependency are, no probe could be made meanwhile.
 func (n *session) awaitResize() {
+	defer n.shrinking.Store(false)
 	for n.intake.Err() == nil {
 		wanted, demandChanged := n.wantedPrefetch()
-		if wanted != n.prefetch {
+		n.shrinking.Store(wanted < n.prefetch)
+		if wanted > n.prefetch || wanted < n.prefetch && (len(n.slots) == 0 || n.ackedAhead.Load()) {
 			n.stopIntake(errResize)
 		}
 		select {

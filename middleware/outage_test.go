@@ -54,3 +54,28 @@ func TestAnOutageNeverReachesARecoverer(t *testing.T) {
 		assert.Equal(t, recoverer.Interrupted, last)
 	})
 }
+
+func TestAProbeThatOutlivesItsDeliveryMakesWayForAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hang, calls := make(chan struct{}), 0
+		defer close(hang)
+		handler := middleware.Retry{}.Middleware(func(msg *message.Message) ([]*message.Message, error) {
+			if msg.UUID == "healthy" {
+				return nil, nil
+			}
+			if calls++; calls > 1 {
+				<-hang
+			}
+			return nil, middleware.Unavailable(errNoRoute)
+		})
+		lost, lose := context.WithCancel(t.Context())
+		go handler(message.NewMessageWithContext(lost, "hangs", nil)) //nolint:errcheck // It is interrupted.
+		time.Sleep(time.Minute)
+		lose()
+
+		patient, giveUp := context.WithCancel(t.Context())
+		time.AfterFunc(time.Hour, giveUp)
+		_, err := handler(message.NewMessageWithContext(patient, "healthy", nil))
+		assert.NoError(t, err)
+	})
+}

@@ -85,6 +85,10 @@ func (r Retry) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		state, finish := attempt.Nested(attempt.Recovering(msg), msg, reporter)
 		defer finish()
 		handler.CompareAndSwap(nil, &state.Handler)
+		round := round
+		if state.Owner != nil {
+			round.Breaker = nil // The preset keeps the pause, where its log, its observers and its subscriber know of it.
+		}
 		return round.Run(state, func(ctx context.Context) ([]*message.Message, error) { return state.Call(ctx, h) })
 	}
 }

@@ -23,7 +23,7 @@ func Manual(h message.HandlerFunc) message.HandlerFunc {
 		produced, err := c.run(h, msg)
 		if err == nil && !settled(twin) {
 			if s := Enclosing(msg); s != nil {
-				s.noFurtherAttempt = true
+				s.verdictAwaited = true
 				s.Place.Yield()
 			}
 			select {

@@ -1,7 +1,11 @@
 package attempt
 
 import (
+	"context"
+	"sync/atomic"
 	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/outage"
@@ -15,8 +19,8 @@ func (r *Round) admit(s *State, first bool) (outage.Ticket, bool) {
 		if !ok {
 			return ticket, false
 		}
-		ok = r.awaitRate(s) && s.Place.Resume()
-		if ok && (r.Breaker == nil || !r.Breaker.Stale(ticket)) {
+		ok = r.takePlace(s, ticket)
+		if ok && !r.stale(ticket) {
 			return ticket, true
 		}
 		if r.Breaker != nil {
@@ -42,28 +46,50 @@ func (r *Round) enter(s *State, first bool) (outage.Ticket, bool) {
 	return r.Breaker.Enter(live, s.Stopping, first)
 }
 
-func (r *Round) awaitRate(s *State) bool {
+func (r *Round) stale(ticket outage.Ticket) bool { return r.Breaker != nil && r.Breaker.Stale(ticket) }
+
+// takePlace waits for a turn under the rate limit, and then for a handler's place.
+func (r *Round) takePlace(s *State, ticket outage.Ticket) bool {
 	if r.Limiter == nil {
-		return true
-	}
-	now := s.Clock.Now()
-	turn := r.Limiter.ReserveN(now, 1)
-	wait := turn.DelayFrom(now)
-	if wait == 0 {
-		return true
+		return s.Place.Resume()
 	}
 	defer s.notBusy()()
-	if !s.Wait(wait) {
-		turn.CancelAt(s.Clock.Now())
+	if !r.Limiter.lock(s) {
 		return false
 	}
-	return true
+	defer r.Limiter.unlock()
+	// A turn for a ticket from before a pause would be wasted, and hold up the probe.
+	return r.stale(ticket) || r.Limiter.awaitTurn(s) && s.Place.Resume()
 }
 
 // notBusy stops the time that Busy returns, and restart starts it from zero.
 func (s *State) notBusy() (restart func()) {
 	s.busySince.Store(0)
 	return func() { s.busySince.Store(time.Now().UnixNano()) }
+}
+
+// returnIfLost hands back the ticket of a probe, or of a call in the ramp-up, as soon as its delivery is lost.
+// A handler that ignores its context would otherwise keep all others waiting. returned ends the watch, and reports whether it did that.
+func (r *Round) returnIfLost(s *State, ticket outage.Ticket) (returned func() bool) {
+	if !ticket.Limited() {
+		return func() bool { return false }
+	}
+	ctx, msg, breaker := s.scope.Context, s.Message, r.Breaker
+	var taken atomic.Bool
+	stop := context.AfterFunc(ctx, func() {
+		if isLost(ctx, msg) && !taken.Swap(true) {
+			breaker.Leave(ticket, outage.Result{})
+		}
+	})
+	return func() bool {
+		stop()
+		return taken.Swap(true)
+	}
+}
+
+// isLost reports whether a message has gone back to its queue. A subscriber also cancels the context of one that has been acked.
+func isLost(ctx context.Context, msg *message.Message) bool {
+	return flow.Cancelled(ctx) && !flow.Closed(msg.Acked())
 }
 
 // leave tells the breaker how an attempt has ended.
@@ -85,8 +111,7 @@ func evidenceOf(s *State, err error) outage.Evidence {
 	if err == nil {
 		return outage.Succeeded
 	}
-	// A subscriber also cancels the context of a message that has been acked.
-	if flow.Cancelled(s.Context()) && !flow.Closed(s.Message.Acked()) {
+	if isLost(s.Context(), s.Message) {
 		return outage.Nothing
 	}
 	switch MarkOf(err).Directive {

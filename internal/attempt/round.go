@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"golang.org/x/time/rate"
 
 	"github.com/spillway/spillway/internal/backoff"
 	"github.com/spillway/spillway/internal/flow"
@@ -41,7 +40,7 @@ type Round struct {
 
 	// These are optional.
 	Breaker *outage.Breaker
-	Limiter *rate.Limiter
+	Limiter *Limiter
 	Tracer  Tracer
 }
 
@@ -57,10 +56,15 @@ func (r *Round) Run(s *State, try Try) ([]*message.Message, error) {
 		if !ok {
 			return nil, Interruption(lastErr)
 		}
+		attempts := s.Attempts
 		s.Attempts++
 		s.InRound++
+		s.verdictAwaited = false
+		returned := r.returnIfLost(s, ticket)
 		produced, err := r.attempt(s, try)
-		action = r.leave(s, ticket, err)
+		if action = outage.Charge; !returned() {
+			action = r.leave(s, ticket, err)
+		}
 		if err == nil {
 			return produced, nil
 		}
@@ -69,7 +73,7 @@ func (r *Round) Run(s *State, try Try) ([]*message.Message, error) {
 		acked := flow.Closed(s.Message.Acked())
 		if action != outage.Charge && action != outage.Park && !acked {
 			s.finishSpan(Event{Outcome: recoverer.Paused, Attempts: s.Attempts, Err: err})
-			s.Attempts--
+			s.Attempts = attempts // Middleware inside may have added its own.
 			s.InRound--
 			if action == outage.MoveOn {
 				return nil, errors.Join(ErrFailedProbe, err)
@@ -83,8 +87,12 @@ func (r *Round) Run(s *State, try Try) ([]*message.Message, error) {
 		if action == outage.Park {
 			return nil, NoRetry.On(err)
 		}
+		// The handler may still be at work on a message that it has kept, so that ends the round.
+		if rest := s.InRound % r.MaxAttempts; s.verdictAwaited && rest > 0 {
+			s.InRound += r.MaxAttempts - rest
+		}
 		wait, again := r.next(s.InRound, MarkOf(err))
-		if !again || acked || s.noFurtherAttempt {
+		if !again || acked {
 			return nil, err
 		}
 		if !s.ShuttingDown() {

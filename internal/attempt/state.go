@@ -50,7 +50,7 @@ type State struct {
 	// Stopping, if set, is closed when the subscriber wants no further attempt, which can be long before it cancels the context.
 	Stopping <-chan struct{}
 	Place    Place
-	// Capacity is how many messages the subscription can leave unsettled, or 0 if that is unknown.
+	// Capacity is how many messages can be with the handler at once, or 0 if that is unknown.
 	// Alone is set if no other message can arrive beside this one, whatever the capacity.
 	Capacity int
 	Alone    bool
@@ -67,10 +67,10 @@ type State struct {
 	timeLeft time.Duration
 	// busySince is when the current round began or its latest pause ended, in Unix nanoseconds, and otherwise 0.
 	busySince atomic.Int64
-	// noFurtherAttempt is set once a handler has returned and kept the message for a later verdict.
-	noFurtherAttempt bool
-	detached         bool
-	endSpan          func(Event)
+	// verdictAwaited is set if the current attempt's handler has returned, and kept the message for a later verdict.
+	verdictAwaited bool
+	detached       bool
+	endSpan        func(Event)
 }
 
 // Begin binds s to a message that is to be handled under ctx, and gives the unset fields their defaults.
@@ -79,7 +79,6 @@ func (s *State) Begin(ctx context.Context, msg *message.Message) {
 	s.Handler = message.HandlerNameFromCtx(ctx)
 	s.scope = scope{Context: ctx, state: s}
 	s.timeLeft = flow.TimeLeft(ctx)
-	s.noFurtherAttempt = false
 	if s.Place == nil {
 		s.Place = NoPlace{}
 	}
@@ -103,7 +102,7 @@ func Nested(outer *State, msg *message.Message, reporter *Reporter) (_ *State, f
 	s.scope.number = Number(msg.Context())
 	return s, func() {
 		outer.Attempts, outer.FirstFailedAt = s.Attempts, s.FirstFailedAt
-		outer.noFurtherAttempt = outer.noFurtherAttempt || s.noFurtherAttempt
+		outer.verdictAwaited = outer.verdictAwaited || s.verdictAwaited
 	}
 }
 

@@ -80,8 +80,11 @@ func New(config Config) *Breaker {
 // Ticket lets one call run.
 type Ticket struct {
 	generation     uint64
-	counted, probe bool
+	limited, probe bool
 }
+
+// Limited reports whether the ticket was given in a pause or the ramp-up, when other calls may wait for it to come back.
+func (t Ticket) Limited() bool { return t.limited }
 
 // TryEnter returns a ticket unless the handler is paused or ramping up.
 func (b *Breaker) TryEnter() (Ticket, bool) {
@@ -129,9 +132,9 @@ func (b *Breaker) Enter(ctx context.Context, stop <-chan struct{}, first bool) (
 
 // admit returns a ticket, or else the time until the next probe if that is all there is to wait for.
 func (b *Breaker) admit() (_ Ticket, wait time.Duration, ok bool) {
-	ticket := Ticket{generation: b.generation.Load(), counted: b.limited.Load(), probe: b.down}
+	ticket := Ticket{generation: b.generation.Load(), limited: b.limited.Load(), probe: b.down}
 	switch {
-	case !ticket.counted:
+	case !ticket.limited:
 		return ticket, 0, true
 	case b.manual, b.down && b.running > 0, !b.down && b.running >= b.window:
 		return Ticket{}, 0, false

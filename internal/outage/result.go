@@ -57,7 +57,7 @@ func (b *Breaker) Leave(ticket Ticket, result Result) Action {
 		b.lastSuccess.Store(b.clock.Now().UnixNano())
 	}
 	suspicious := result.Evidence == Unavailable || result.Evidence == Failed && b.after > 0 && result.CanMove
-	if !ticket.counted && !suspicious {
+	if !ticket.limited && !suspicious {
 		return Charge
 	}
 
@@ -69,7 +69,7 @@ func (b *Breaker) Leave(ticket Ticket, result Result) Action {
 		}
 		return Charge
 	}
-	if ticket.counted {
+	if ticket.limited {
 		b.running--
 	}
 	switch {

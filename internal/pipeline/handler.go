@@ -9,7 +9,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"golang.org/x/time/rate"
 
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
@@ -54,8 +53,7 @@ func newHandler(name string, policy Policy, config Config) *handler {
 		Breaker: h.breaker, Tracer: policy.Tracer,
 	}
 	if policy.RateLimit > 0 {
-		// Timers are too coarse to space more than a hundred calls a second singly.
-		h.local.Limiter = rate.NewLimiter(rate.Limit(policy.RateLimit), int(min(max(policy.RateLimit/100, 1), 1e6)))
+		h.local.Limiter = attempt.NewLimiter(policy.RateLimit)
 	}
 	if policy.AckMode == AckNone {
 		h.ackFirst, h.local.Timeout = make(attempt.AckFirst, config.Concurrency), 0

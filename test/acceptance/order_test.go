@@ -282,3 +282,26 @@ func TestWatermillsSubscriberSaysThatItCannotOrder(t *testing.T) {
 	f.start(succeed)
 	assert.Len(t, f.logged("needed for order-by, queues"), 1)
 }
+
+func TestAManualHandlerOfAnOrderedQueueGetsAllItsAttempts(t *testing.T) {
+	f := on(t, spillways)
+	f.orderByCustomer(2, 10)
+	f.settings.AcknowledgeMode, f.settings.DelayedRetry = preset.AckManual, []time.Duration{ms}
+	f.settings.Retry.AttemptTimeout = 500 * ms
+	f.start(func(msg *message.Message) error {
+		switch {
+		case msg.UUID == "silent":
+		case len(f.callsOf(msg.UUID)) == 1:
+			time.AfterFunc(50*ms, func() { msg.Nack() })
+		default:
+			return errDown
+		}
+		return nil
+	})
+	f.send(order("silent"), order("nacked once"))
+	attempts := map[string]int{}
+	for _, event := range f.await(recoverer.Republished, 2) {
+		attempts[event.Message.UUID] = event.Attempts
+	}
+	assert.Equal(t, map[string]int{"silent": 2, "nacked once": 6}, attempts, "a missing verdict ends only its round")
+}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	stock "github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -356,4 +357,96 @@ func TestTheRateLimitCountsEveryCall(t *testing.T) {
 		f.await(recoverer.Handled, 10)
 		assert.GreaterOrEqual(t, time.Since(started), 19*time.Second/50)
 	})
+}
+
+func TestASlowCallDoesNotHoldUpTheEndOfAPause(t *testing.T) {
+	f := on(t, spillways)
+	f.probeQuickly()
+	f.settings.Concurrency, f.settings.Prefetch = 4, 10
+	bank, release := unavailable(), make(chan struct{})
+	defer close(release)
+	s := f.start(func(msg *message.Message) error {
+		if msg.UUID == "slow" {
+			<-release
+			return nil
+		}
+		return bank.call(msg)
+	})
+	f.send(order("slow"))
+	testbroker.Eventually(t, "the slow call runs", func() bool { return len(f.callsOf("slow")) == 1 })
+	f.send(numbered(20)...)
+	bank.awaitRefusals(t, 20)
+	bank.up.Store(true)
+	f.await(recoverer.Handled, 20)
+
+	s.pauser().Pause("handler")
+	f.send(order("late"))
+	f.awaitUnsettled(2)
+	s.pauser().Resume("handler")
+	assert.Equal(t, "late", f.await(recoverer.Handled, 1)[0].Message.UUID)
+}
+
+func TestAQueueThatExpiresOutlastsAPauseByHand(t *testing.T) {
+	f := on(t, spillways)
+	const expires = 2 * time.Second
+	f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-expires": int32(expires.Milliseconds())}
+	s := f.prepare()
+	s.router.AddConsumerHandler("handler", f.topic, s.subscriber, succeed)
+	s.pauser().Pause("handler")
+	s.run()
+	f.send(numbered(5)...)
+	time.Sleep(2 * expires)
+	s.pauser().Resume("handler")
+	f.await(recoverer.Handled, 5)
+}
+
+func TestARetryInsideThePresetLeavesAnOutageToIt(t *testing.T) {
+	f := on(t, spillways)
+	f.probeQuickly()
+	f.inside = append(f.inside, middleware.Retry{}.Middleware)
+	bank := unavailable()
+	f.start(bank.call)
+	bank.up.Store(true)
+	f.send(order("before"))
+	usual := f.await(recoverer.Handled, 1)[0].Attempts
+
+	bank.up.Store(false)
+	f.send(order("during"))
+	f.await(recoverer.Paused, 1)
+	bank.awaitRefusals(t, 5)
+	bank.up.Store(true)
+	assert.Equal(t, usual, f.await(recoverer.Handled, 1)[0].Attempts)
+}
+
+func TestTheRateLimitSavesUpNoCallsWhileTheHandlerIsBusy(t *testing.T) {
+	f := on(t, spillways)
+	const total, gap = 20, 20 * ms
+	f.orderByCustomer(1, total)
+	f.settings.RateLimit = float64(time.Second / gap)
+	f.fill(total)
+	var calls atomic.Int32
+	freed := make(chan time.Time, 1)
+	f.start(func(*message.Message) error {
+		if calls.Add(1) == 2 {
+			time.Sleep(total * gap)
+			freed <- time.Now()
+		}
+		return nil
+	})
+	f.await(recoverer.Handled, total)
+	// Two have run, one has had its turn and waits for the place, and one more turn is due by now.
+	assert.GreaterOrEqual(t, time.Since(<-freed), (total-4)*gap)
+}
+
+func TestAPauseByHandStopsTheIntakeOfMessagesThatAreAckedAhead(t *testing.T) {
+	f := on(t, spillways)
+	f.settings.Concurrency, f.settings.Prefetch = 4, 10
+	f.outside = append(f.outside, stock.InstantAck)
+	f.fill(1000)
+	s := f.prepare()
+	s.router.AddConsumerHandler("handler", f.topic, s.subscriber, func(*message.Message) error { time.Sleep(50 * ms); return nil })
+	s.pauser().Pause("handler")
+	s.run()
+	testbroker.Eventually(t, "the consumer is gone", func() bool { return f.Inspect(f.queue).Consumers == 0 })
+	testbroker.Eventually(t, "the backlog is left in the queue", func() bool { return f.Depth(f.queue) > 0 })
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/topology"
 	"github.com/spillway/spillway/preset"
 )
 
@@ -161,7 +162,7 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	for i, name := range c.Queues {
 		switch {
-		case strings.Contains(name, "{queue}"):
+		case strings.Contains(name, topology.QueuePlaceholder):
 			return c, fmt.Errorf("%q stands for many queues: name those that the console is to show", name)
 		case slices.Contains(c.Queues[:i], name):
 			return c, fmt.Errorf("the queue %q is named twice", name)

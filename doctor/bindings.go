@@ -3,9 +3,10 @@ package doctor
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/topology"
 )
 
 // What a missing binding costs.
@@ -46,13 +47,14 @@ func (c *check) checkRoutes() {
 
 	for _, h := range inOrder(c.holders) {
 		back, _ := h.deadLetterRoute()
+		wait, _ := topology.ParseWaitName(h.Name)
 		switch {
 		case h.isParking():
 		case c.queues[h.work] == nil:
 			c.reportNoWorkQueue(h)
 		case h.role == sideQueue:
 			require(route{exchange: retryExchange, key: h.Name}, h.Name, cannotEnter)
-		case strings.HasSuffix(strings.TrimSuffix(h.Name, ".high"), ".keyed"):
+		case wait.Keyed:
 			require(route{exchange: h.Name, anyKey: true}, h.Name, cannotEnter)
 			require(route{exchange: back.exchange, anyKey: true}, h.work, cannotReturn)
 		default:
@@ -63,8 +65,8 @@ func (c *check) checkRoutes() {
 	}
 
 	for _, q := range inOrder(c.work) {
-		if c.exchanges[q.Name+returnSuffix] != nil {
-			require(route{exchange: q.Name + returnSuffix, anyKey: true}, q.Name, cannotReturn)
+		if exchange := topology.ReturnExchange(q.Name); c.exchanges[exchange] != nil {
+			require(route{exchange: exchange, anyKey: true}, q.Name, cannotReturn)
 		} else if q.Type != stream {
 			require(route{exchange: retryExchange, key: q.Name}, q.Name, cannotReturn)
 		}

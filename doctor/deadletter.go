@@ -154,7 +154,7 @@ func (c *check) checkRouteEndsInQueue(q *queue, r route) {
 
 func (c *check) checkRoutingKeyIsKept(q *queue, r route) {
 	e := c.exchanges[r.exchange]
-	if !r.anyKey || e == nil || !e.routesByKey() || c.exchanges[q.Name+returnSuffix] != nil {
+	if !r.anyKey || e == nil || !e.routesByKey() || c.exchanges[topology.ReturnExchange(q.Name)] != nil {
 		return
 	}
 	// The queue's name may do as well: if it is the only key that messages arrive with, or if every binding takes it, as # does.

@@ -146,6 +146,11 @@ func TestADeadLetterRouteThatNeedsTheRoutingKeyNeedsAReturnExchange(t *testing.T
 				s.declare(work)
 				s.Bind("events", "topic", "placed", work)
 			}
+			if source == "argument" {
+				// The preset sees arguments, and keeps the key unasked. A service on an older release has no such exchange.
+				s.expect()
+				s.Request(http.MethodDelete, "exchanges/{vhost}/orders.return", nil)
+			}
 			assert.Contains(t, s.expect("danger routing-key-lost orders").Findings[0].Mend, "topology.keep-routing-key")
 
 			s.settings.Topology.KeepRoutingKey = true

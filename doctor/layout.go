@@ -10,17 +10,6 @@ import (
 	"github.com/spillway/spillway/preset"
 )
 
-// The names of the queues and the exchange that serve a work queue are its own name and one of these.
-const (
-	waitSuffixPattern = `\.wait\.\d+(?:ms|s|m|h)(?:\.keyed)?(?:\.high)?`
-	sideSuffix        = ".suspects"
-	returnSuffix      = ".return"
-)
-
-const queuePlaceholder = "{queue}"
-
-var waitName = regexp.MustCompile(`^(.+)` + waitSuffixPattern + `$`)
-
 type role int
 
 const (
@@ -94,11 +83,11 @@ func findHolders(host *virtualHost, config Config) map[string]holder {
 
 	holders := map[string]holder{}
 	for name, q := range host.queues {
-		waitOf := waitName.FindStringSubmatch(name)
-		sideOf, isSide := strings.CutSuffix(name, sideSuffix)
+		wait, isWait := topology.ParseWaitName(name)
+		sideOf, isSide := strings.CutSuffix(name, topology.SideSuffix)
 		switch {
-		case waitOf != nil && q.setting(keyMessageTTL, fromArgument).isSet() && q.setting(keyDeadLetterExchange, fromArgument).isSet():
-			holders[name] = holder{q, waitQueue, waitOf[1]}
+		case isWait && q.setting(keyMessageTTL, fromArgument).isSet() && q.setting(keyDeadLetterExchange, fromArgument).isSet():
+			holders[name] = holder{q, waitQueue, wait.Work}
 		case isSide && q.Type == topology.Quorum:
 			holders[name] = holder{q, sideQueue, sideOf}
 		case deadLetterName.MatchString(name):
@@ -127,11 +116,11 @@ func (l *layout) recogniseWork(host *virtualHost, settings *preset.Settings) []s
 	for name, q := range host.queues {
 		_, configured := settings.Queues[name]
 		hasOwn := func(d preset.Destination) bool {
-			return strings.Contains(d.Queue, queuePlaceholder) && host.queues[expand(d, name).Queue] != nil
+			return strings.Contains(d.Queue, topology.QueuePlaceholder) && host.queues[expand(d, name).Queue] != nil
 		}
 		switch _, isHolder := l.holders[name]; {
 		case isHolder:
-		case signs[name] || configured || host.exchanges[name+returnSuffix] != nil ||
+		case signs[name] || configured || host.exchanges[topology.ReturnExchange(name)] != nil ||
 			hasOwn(t.Error) || hasOwn(t.DeadLetter) || q.deadLettersTo(expand(t.DeadLetter, name)):
 			recognised = append(recognised, name)
 		default:
@@ -193,11 +182,11 @@ func (l *layout) waitQueues() (names []string) {
 }
 
 func expand(d preset.Destination, work string) preset.Destination {
-	fill := func(name string) string { return strings.ReplaceAll(name, queuePlaceholder, work) }
+	fill := func(name string) string { return strings.ReplaceAll(name, topology.QueuePlaceholder, work) }
 	return preset.Destination{Exchange: fill(d.Exchange), RoutingKey: fill(d.RoutingKey), Queue: fill(d.Queue)}
 }
 
 // namePattern matches a parking queue's name from the settings, for any work queue.
 func namePattern(template string) string {
-	return strings.ReplaceAll(regexp.QuoteMeta(template), regexp.QuoteMeta(queuePlaceholder), ".+")
+	return strings.ReplaceAll(regexp.QuoteMeta(template), regexp.QuoteMeta(topology.QueuePlaceholder), ".+")
 }

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -57,7 +54,7 @@ func newManagement(config Config) (*management, error) {
 
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config.TLS.Clone()}
 	if config.TLS == nil {
-		if transport.TLSClientConfig, err = certificatesOf(uri); err != nil {
+		if transport.TLSClientConfig, err = broker.Certificates(uri); err != nil {
 			return nil, err
 		}
 	}
@@ -81,27 +78,6 @@ func defaultManagementURL(uri amqp.URI) string {
 		return "https://" + net.JoinHostPort(uri.Host, "15671")
 	}
 	return "http://" + net.JoinHostPort(uri.Host, "15672")
-}
-
-// certificatesOf lets https use the files that an amqps URL names.
-func certificatesOf(uri amqp.URI) (*tls.Config, error) {
-	config := new(tls.Config)
-	if uri.CACertFile != "" {
-		authorities, err := os.ReadFile(uri.CACertFile)
-		if err != nil {
-			return nil, fmt.Errorf("cacertfile: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		config.RootCAs.AppendCertsFromPEM(authorities)
-	}
-	if uri.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(uri.CertFile, uri.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("certfile and keyfile: %w", err)
-		}
-		config.Certificates = []tls.Certificate{certificate}
-	}
-	return config, nil
 }
 
 func (m *management) close() { m.client.CloseIdleConnections() }

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/spillway/spillway/internal/topology"
 )
 
 // shieldPatterns writes the patterns of shields. They go by the form of a name, since some wait queues are declared on first use.
@@ -19,7 +21,10 @@ type shieldPatterns struct {
 
 func newShieldPatterns(host *virtualHost, config Config, mended map[string]*Policy) shieldPatterns {
 	t := config.Settings.Topology
-	names := []string{".+" + waitSuffixPattern, ".+" + regexp.QuoteMeta(sideSuffix), namePattern(t.Error.Queue), namePattern(t.DeadLetter.Queue)}
+	names := []string{
+		".+" + topology.WaitSuffixPattern, ".+" + regexp.QuoteMeta(topology.SideSuffix),
+		namePattern(t.Error.Queue), namePattern(t.DeadLetter.Queue),
+	}
 	for _, name := range config.ParkingQueues {
 		if quoted := regexp.QuoteMeta(name); !slices.Contains(names, quoted) {
 			names = append(names, quoted)

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"time"
 	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/topology"
 )
 
 // recountInterval is the pause before a queue that gave no count is asked again.
@@ -19,8 +19,6 @@ const recountInterval = 50 * time.Millisecond
 
 // ErrDepthUnknown means that the broker cannot say what a queue holds. It may well not be empty.
 var ErrDepthUnknown = errors.New("the queue's depth is unknown")
-
-var waitQueueName = regexp.MustCompile(`^(.+)\.wait\.\d+(?:h|m|s|ms)(?:\.[a-z]+\d*)*$`)
 
 // Depth is the broker's count of a queue.
 type Depth struct {
@@ -56,11 +54,11 @@ func (q *Queue) count(ctx context.Context, via *broker.Connection, name string) 
 			return Depth{}, err
 		}
 	}
-	if parts := waitQueueName.FindStringSubmatch(name); parts != nil {
+	if wait, ok := topology.ParseWaitName(name); ok {
 		depth.Partial = true
-		if _, err := inspect(ctx, via, parts[1]); depth.Ready == 0 && errors.Is(err, ErrNoQueue) {
+		if _, err := inspect(ctx, via, wait.Work); depth.Ready == 0 && errors.Is(err, ErrNoQueue) {
 			return Depth{}, fmt.Errorf("%w: the work queue %q is missing, and RabbitMQ neither counts nor delivers the messages in %q that are due to return to it",
-				ErrDepthUnknown, parts[1], name)
+				ErrDepthUnknown, wait.Work, name)
 		}
 	}
 	return depth, nil

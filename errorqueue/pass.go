@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"iter"
 	"time"
+
+	"github.com/spillway/spillway/internal/topology"
 )
 
 // pass is one walk over the selected messages.
@@ -121,8 +123,8 @@ func (p *pass) finish(ctx context.Context, err error) error {
 
 // uncounted says why the queue may hold messages that it neither counts nor delivers, if it may.
 func (b *browser) uncounted() string {
-	switch {
-	case waitQueueName.MatchString(b.queue):
+	switch _, isWaitQueue := topology.ParseWaitName(b.queue); {
+	case isWaitQueue:
 		return "a wait queue hides those that are due until its work queue takes them"
 	case b.depth.Partial:
 		return "the broker would not confirm that it is empty"

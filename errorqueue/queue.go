@@ -29,6 +29,7 @@ import (
 
 	"github.com/spillway/spillway/errorqueue/internal/unreadable"
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/topology"
 )
 
 const (
@@ -74,7 +75,7 @@ type Queue struct {
 	user string
 	// inUse is set during an operation, and guards declared.
 	inUse    atomic.Bool
-	declared declaration
+	declared *topology.Form
 
 	// A memory alarm stalls a connection that publishes, and a call of Depth that times out
 	// costs its connection. Neither may happen to the one that holds messages. Each is dialled when first needed.

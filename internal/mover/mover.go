@@ -41,7 +41,7 @@ func (c Copy) Build(frameSize int) (to broker.Target, msg amqp.Publishing, dropp
 	}
 	to = c.To.Target
 	if c.To.Keyed {
-		to.RoutingKey = wire.RoutingKey(c.Of, c.To.Work)
+		to.RoutingKey = wire.RoutingKey(c.Of, c.To.Work, c.To.Work+topology.SideSuffix)
 	}
 	return to, msg, dropped, nil
 }

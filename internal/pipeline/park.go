@@ -48,7 +48,7 @@ func Reject(ctx context.Context, failure recoverer.Failure) (recoverer.Verdict, 
 // deadLetter follows the broker's rule for a queue's own dead-letter exchange, and falls back on the preset's.
 func (d *Delivery) deadLetter(ctx context.Context, failure recoverer.Failure) (recoverer.Verdict, error) {
 	ours := d.parkAt(d.Queue.DeadLetter, recoverer.Rejected)
-	theirs, ok := d.Queue.OwnDeadLetter(wire.RoutingKey(&d.Raw, d.Queue.Queue))
+	theirs, ok := d.Queue.OwnDeadLetter(wire.RoutingKey(&d.Raw, d.Queue.Queue, d.Queue.Suspects().Queue))
 	if !ok {
 		return ours(ctx, failure)
 	}

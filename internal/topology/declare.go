@@ -61,12 +61,12 @@ func (d *Declarer) declareQueue(ctx context.Context, e Endpoint) error {
 		return err
 	}
 	if _, waits := e.Arguments[messageTTL]; waits {
-		actual, _, err := d.discover(ctx, e.Queue, form{durable: true, arguments: e.Arguments})
+		actual, _, err := d.discover(ctx, e.Queue, Form{Durable: true, Arguments: e.Arguments})
 		if err != nil {
 			return err
 		}
 		for _, name := range []string{messageTTL, DeadLetterExchange, DeadLetterRoutingKey, "x-expires"} {
-			if actual.arguments[name] != e.Arguments[name] {
+			if actual.Arguments[name] != e.Arguments[name] {
 				return fmt.Errorf("%w, since with its %s messages would not come back to queue %q in time; empty and delete it", ErrUnfit, name, e.Work)
 			}
 		}

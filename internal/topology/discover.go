@@ -22,44 +22,58 @@ var (
 	currentValue  = regexp.MustCompile(` but current is (?:the value )?'(.*?)'(?: of type '(\w+)')?$`)
 )
 
-// form is what a declaration must repeat for the broker to accept it for an existing queue.
-type form struct {
-	durable, autoDelete bool
-	arguments           amqp.Table
+// Form is what a declaration must repeat for the broker to accept it for an existing queue.
+type Form struct {
+	Durable, AutoDelete bool
+	Arguments           amqp.Table
 }
 
-// try declares an existing queue in this form. It returns why the broker refuses that, or "", and an error only if there is no answer.
-func (d *Declarer) try(ctx context.Context, queue string, f form) (refusal string, _ error) {
-	err := d.onNewChannel(ctx, func(channel *amqp.Channel) error {
-		_, err := channel.QueueDeclare(queue, f.durable, f.autoDelete, false, false, f.arguments)
-		return err
-	})
-	var reply *amqp.Error
-	if broker.IsRefusal(err) && errors.As(err, &reply) {
-		return reply.Reason, nil
-	}
-	return "", err
+// Declare declares a queue in this form.
+func (f Form) Declare(channel *amqp.Channel, queue string) error {
+	_, err := channel.QueueDeclare(queue, f.Durable, f.AutoDelete, false, false, f.Arguments)
+	return err
 }
 
-// discover returns the form of an existing queue, and whether that is not the guess. AMQP has no way to read it,
-// so the guess is corrected by each refusal in turn. If long names have cut one short, the result is the best guess so far.
-func (d *Declarer) discover(ctx context.Context, queue string, guess form) (_ form, differs bool, _ error) {
-	for range maxTrials {
-		refusal, err := d.try(ctx, queue, guess)
-		if err != nil {
-			return form{}, false, err
-		}
-		differs = differs || differingName.MatchString(refusal)
-		corrected, ok := guess.correctedBy(refusal)
-		if !ok {
-			break
+// Discover returns the form of an existing queue. AMQP has no way to read it, so the guess is corrected by each refusal of declare in turn.
+// If that leads nowhere, as when long names have cut a refusal short, it returns the best guess so far and declare's last error.
+func Discover(guess Form, declare func(Form) error) (Form, error) {
+	for trial := 1; ; trial++ {
+		err := declare(guess)
+		corrected, ok := guess.correctedBy(refusalIn(err))
+		if !ok || trial == maxTrials {
+			return guess, err
 		}
 		guess = corrected
 	}
-	return guess, differs, nil
 }
 
-func (f form) correctedBy(refusal string) (_ form, corrected bool) {
+// refusalIn returns the broker's reason for refusing a declaration, or "" if err is no refusal.
+func refusalIn(err error) string {
+	var reply *amqp.Error
+	if broker.IsRefusal(err) && errors.As(err, &reply) {
+		return reply.Reason
+	}
+	return ""
+}
+
+func (d *Declarer) try(ctx context.Context, queue string, f Form) error {
+	return d.onNewChannel(ctx, func(channel *amqp.Channel) error { return f.Declare(channel, queue) })
+}
+
+// discover is Discover, and also reports whether the guess was wrong. It returns an error only if the broker gives no answer.
+func (d *Declarer) discover(ctx context.Context, queue string, guess Form) (_ Form, differs bool, _ error) {
+	actual, err := Discover(guess, func(f Form) error {
+		err := d.try(ctx, queue, f)
+		differs = differs || differingName.MatchString(refusalIn(err))
+		return err
+	})
+	if err != nil && refusalIn(err) == "" {
+		return Form{}, false, err
+	}
+	return actual, differs, nil
+}
+
+func (f Form) correctedBy(refusal string) (_ Form, corrected bool) {
 	match := differingName.FindStringSubmatch(refusal)
 	if match == nil {
 		return f, false
@@ -67,14 +81,14 @@ func (f form) correctedBy(refusal string) (_ form, corrected bool) {
 	name, value := match[1], currentValue.FindStringSubmatch(refusal)
 	switch {
 	case name == "durable":
-		f.durable = !f.durable
+		f.Durable = !f.Durable
 	case name == "auto_delete":
-		f.autoDelete = !f.autoDelete
+		f.AutoDelete = !f.AutoDelete
 	case value != nil:
-		f = f.with(name, parseArgument(value[1], value[2], f.arguments[name]))
+		f = f.with(name, parseArgument(value[1], value[2], f.Arguments[name]))
 	default:
 		// The queue has no such argument, or the refusal is cut short. The next one is shorter without the guess.
-		return f.with(name, nil), f.arguments[name] != nil
+		return f.with(name, nil), f.Arguments[name] != nil
 	}
 	return f, true
 }
@@ -94,23 +108,23 @@ func parseArgument(text, kind string, guess any) any {
 }
 
 // with returns f with one argument changed, or removed if value is nil.
-func (f form) with(name string, value any) form {
+func (f Form) with(name string, value any) Form {
 	arguments := amqp.Table{}
-	maps.Copy(arguments, f.arguments)
+	maps.Copy(arguments, f.Arguments)
 	if arguments[name] = value; value == nil {
 		delete(arguments, name)
 	}
-	f.arguments = arguments
+	f.Arguments = arguments
 	return f
 }
 
 // typeOf returns the type of an existing queue of this form, or "". A virtual host can set the type of a queue that names none.
-func (d *Declarer) typeOf(ctx context.Context, queue string, f form) (string, error) {
-	if named := header.String(f.arguments[QueueType]); named != "" {
+func (d *Declarer) typeOf(ctx context.Context, queue string, f Form) (string, error) {
+	if named := header.String(f.Arguments[QueueType]); named != "" {
 		return named, nil
 	}
 	for _, kind := range []string{Classic, Quorum, Stream} {
-		if refusal, err := d.try(ctx, queue, f.with(QueueType, kind)); refusal == "" {
+		if err := d.try(ctx, queue, f.with(QueueType, kind)); refusalIn(err) == "" {
 			return kind, err
 		}
 	}

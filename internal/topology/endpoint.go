@@ -4,9 +4,7 @@
 package topology
 
 import (
-	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -65,9 +63,6 @@ func Parking(to broker.Target, queue string, quorum bool) Endpoint {
 	return Endpoint{Target: to, Queue: queue, Arguments: arguments}
 }
 
-// ReturnExchange names the fanout exchange that takes a message back to a work queue under any routing key.
-func ReturnExchange(work string) string { return work + ".return" }
-
 // route is a way to reach a work queue and the queues beside it.
 type route struct {
 	work, exchange string
@@ -92,7 +87,8 @@ func (r route) waiting(delay time.Duration, highPriority bool) Endpoint {
 	if delay == 0 {
 		return home
 	}
-	e := Endpoint{Queue: waitPrefix(r.work) + spell(delay), Keyed: r.keyed, Work: r.work, Arguments: amqp.Table{
+	name := WaitName{Work: r.work, Delay: delay, Keyed: r.keyed, HighPriority: highPriority}
+	e := Endpoint{Queue: name.String(), Keyed: r.keyed, Work: r.work, Arguments: amqp.Table{
 		messageTTL:         delay.Milliseconds(),
 		DeadLetterExchange: home.Exchange,
 		DeliveryLimit:      outOfReach,
@@ -101,12 +97,6 @@ func (r route) waiting(delay time.Duration, highPriority bool) Endpoint {
 		"x-dead-letter-strategy": "at-least-once",
 		"x-overflow":             "reject-publish",
 	}}
-	if r.keyed {
-		e.Queue += ".keyed"
-	}
-	if highPriority {
-		e.Queue += ".high"
-	}
 	if r.keyed {
 		e.Exchange = e.Queue
 	} else {
@@ -119,34 +109,8 @@ func (r route) waiting(delay time.Duration, highPriority bool) Endpoint {
 // suspects returns the queue of messages that may have crashed the process.
 // It is always a quorum queue, because a classic one marks all its messages as redelivered when the broker restarts.
 func (r route) suspects() Endpoint {
-	queue := r.work + ".suspects"
+	queue := r.work + SideSuffix
 	e := Parking(broker.Target{Exchange: r.exchange, RoutingKey: queue}, queue, true)
 	e.Work = r.work
 	return e
-}
-
-func waitPrefix(work string) string { return work + ".wait." }
-
-// DelayOf returns the delay of one of a work queue's wait queues, and 0 for any other queue.
-func DelayOf(queue, work string) time.Duration {
-	rest, ok := strings.CutPrefix(queue, waitPrefix(work))
-	if !ok {
-		return 0
-	}
-	spelt, _, _ := strings.Cut(rest, ".")
-	delay, _ := time.ParseDuration(spelt)
-	return delay
-}
-
-// spell writes d in the largest unit that divides it.
-func spell(d time.Duration) string {
-	switch {
-	case d%time.Hour == 0:
-		return fmt.Sprintf("%dh", d/time.Hour)
-	case d%time.Minute == 0:
-		return fmt.Sprintf("%dm", d/time.Minute)
-	case d%time.Second == 0:
-		return fmt.Sprintf("%ds", d/time.Second)
-	}
-	return fmt.Sprintf("%dms", d.Milliseconds())
 }

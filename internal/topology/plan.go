@@ -13,12 +13,8 @@ import (
 	"github.com/spillway/spillway/internal/header"
 )
 
-const (
-	// QueuePlaceholder stands for the work queue in a Destination.
-	QueuePlaceholder = "{queue}"
-	// defaultDeliveryLimit is that of a quorum queue on RabbitMQ 4.
-	defaultDeliveryLimit = 20
-)
+// defaultDeliveryLimit is that of a quorum queue on RabbitMQ 4.
+const defaultDeliveryLimit = 20
 
 // Config is what the plans of all work queues share. preset.Topology explains the fields.
 type Config struct {

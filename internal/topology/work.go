@@ -53,18 +53,18 @@ func (d *Declarer) prepareWorkQueue(ctx context.Context, plan *Plan, q WorkQueue
 
 // correct adapts the plan to the work queue as it is. Only the broker knows, since a user's builder may ignore the arguments that it is given.
 func (d *Declarer) correct(ctx context.Context, plan *Plan, q WorkQueue) error {
-	actual, adopted, err := d.discover(ctx, plan.Queue, form{q.Durable, q.AutoDelete, plan.wanted})
+	actual, adopted, err := d.discover(ctx, plan.Queue, Form{q.Durable, q.AutoDelete, plan.wanted})
 	if err != nil {
 		return err
 	}
-	_, routed := actual.arguments[DeadLetterExchange]
-	kind := header.String(actual.arguments[QueueType])
+	_, routed := actual.Arguments[DeadLetterExchange]
+	kind := header.String(actual.Arguments[QueueType])
 	if !routed {
 		if kind, err = d.typeOf(ctx, plan.Queue, actual); err != nil {
 			return err
 		}
 	}
-	plan.correct(actual.arguments, kind)
+	plan.correct(actual.Arguments, kind)
 	switch {
 	case !routed:
 		d.describe(plan, q, adopted, kind)

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -76,11 +77,11 @@ func ParkedFailure(headers amqp.Table) header.Failure {
 	}
 }
 
-// RoutingKey returns the key under which d first reached the work queue.
-// It differs from d's own if a copy has since come back under the queue's name, or from its side queue.
-func RoutingKey(d *amqp.Delivery, work string) string {
+// RoutingKey returns the key under which d first reached its work queue.
+// It differs from d's own if a copy has since come back under one of the given names.
+func RoutingKey(d *amqp.Delivery, queues ...string) string {
 	_, copied := d.Headers[header.Format]
-	if !copied || d.RoutingKey != work && d.RoutingKey != work+".suspects" {
+	if !copied || !slices.Contains(queues, d.RoutingKey) {
 		return d.RoutingKey
 	}
 	if _, key := OriginalRoute(*d); len(key) <= maxHeaderName {

@@ -2,12 +2,9 @@ package unreadable
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"fmt"
 	"io"
 	"net"
 	"net/url"
-	"os"
 	"strconv"
 	"sync"
 
@@ -72,32 +69,13 @@ func tlsConfig(uri amqp.URI, given *tls.Config) (config *tls.Config, err error) 
 		return nil, nil
 	}
 	if config = given.Clone(); config == nil {
-		if config, err = tlsFromURL(uri); err != nil {
+		if config, err = broker.Certificates(uri); err != nil {
 			return nil, err
 		}
+		config.ServerName = uri.ServerName
 	}
 	if config.ServerName == "" {
 		config.ServerName = uri.Host
-	}
-	return config, nil
-}
-
-func tlsFromURL(uri amqp.URI) (*tls.Config, error) {
-	config := &tls.Config{ServerName: uri.ServerName, MinVersion: tls.VersionTLS12}
-	if uri.CACertFile != "" {
-		authorities, err := os.ReadFile(uri.CACertFile)
-		if err != nil {
-			return nil, fmt.Errorf("cacertfile: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		config.RootCAs.AppendCertsFromPEM(authorities)
-	}
-	if uri.CertFile != "" && uri.KeyFile != "" {
-		certificate, err := tls.LoadX509KeyPair(uri.CertFile, uri.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("certfile and keyfile: %w", err)
-		}
-		config.Certificates = []tls.Certificate{certificate}
 	}
 	return config, nil
 }

@@ -112,8 +112,7 @@ func (in *Inbox) idOf(msg *message.Message) string {
 // Tx returns the transaction of the message that ctx belongs to. Leave its Commit and Rollback to the inbox,
 // and return every error that it gives you.
 //
-// It panics if ctx does not come from a message under [Inbox.Middleware]. The context of a batch does not:
-// each of its messages has a transaction of its own, and none of them covers the batch.
+// It panics if ctx does not come from a message under [Inbox.Middleware].
 func Tx(ctx context.Context) *sql.Tx {
 	a := attemptIn(ctx)
 	if a == nil {

@@ -187,7 +187,7 @@ type Topology struct {
 
 	// KeepRoutingKey (keep-routing-key) sends retried, requeued and replayed messages back under their first routing key,
 	// through exchanges of their own. Set it if a policy gives work queues a dead-letter exchange with no fixed key.
-	// Where the amqp.Config does that, it is on anyway. Default false.
+	// Where the queue's arguments do that, it is on anyway. Default false.
 	KeepRoutingKey bool
 
 	// Priorities (priorities) declares the wait queues for messages of priority 5 and above at the start, and puts them

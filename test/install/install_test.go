@@ -54,7 +54,8 @@ func release(t *testing.T, version string) shell {
 }
 
 func TestANewUserCanGetBuildAndInstallIt(t *testing.T) {
-	here := shell{t: t, dir: "../.."}
+	// A user gets the versions in go.mod, which can be older than those of the workspace.
+	here := shell{t: t, dir: "../..", env: []string{"GOWORK=off"}}
 	here.run("go", "mod", "download")
 	// A module cache is also a proxy, so nothing here needs the network, and nothing is added to the real cache.
 	dependencies := "file://" + filepath.Join(here.run("go", "env", "GOMODCACHE"), "cache", "download")

@@ -12,27 +12,39 @@ const (
 	// maxAckDelay is the longest that an ack waits for others to join it, and maxRun how many are worth waiting for.
 	maxAckDelay = 500 * time.Microsecond
 	maxRun      = 32
+	// maxGapDelay is how long an ack waits for an earlier message's verdict, so that one frame can cover both.
+	// It is about the time that the broker takes to confirm a failed message's copy.
+	maxGapDelay = 10 * time.Millisecond
 )
 
 // acks puts one channel's verdicts on the wire, and sends runs of acks as one frame.
 // Errors are dropped: they mean that the channel is dead, and its messages are back in the queue.
 type acks struct {
-	run int
+	// run is how many acks are worth a frame.
+	prefetch, run int
 
 	// writing keeps frames in order: an ack that spans a tag must not overtake that tag's own. It is taken before mu.
 	writing sync.Mutex
 	wire    amqp.Acknowledger
 
 	mu sync.Mutex
-	// open and due are delivery tags that the broker still holds: those with no verdict, ascending, and those to be acked.
-	open, due []uint64
-	timer     *time.Timer
+	// open holds the delivery tags with no verdict, ascending.
+	open []uint64
+	due  []dueAck
+	// fresh counts the acks since the last flush.
+	fresh int
+	timer *time.Timer
 }
 
-// newAcks holds back at most a quarter of the prefetch, so that the broker always has room to send.
+type dueAck struct {
+	tag   uint64
+	since time.Time
+}
+
+// newAcks keeps a run to a quarter of the prefetch, so that the broker always has room to send.
 func newAcks(wire amqp.Acknowledger, prefetch int) *acks {
-	a := &acks{wire: wire, run: min(prefetch/4, maxRun)}
-	a.timer = time.AfterFunc(time.Hour, a.flush)
+	a := &acks{wire: wire, prefetch: prefetch, run: min(prefetch/4, maxRun)}
+	a.timer = time.AfterFunc(time.Hour, a.flushReady)
 	a.timer.Stop()
 	return a
 }
@@ -47,18 +59,19 @@ func (a *acks) track(tag uint64) {
 func (a *acks) ack(tag uint64) {
 	a.mu.Lock()
 	a.untrack(tag)
-	a.due = append(a.due, tag)
-	due := len(a.due)
+	a.due = append(a.due, dueAck{tag, time.Now()})
+	a.fresh++
+	fresh := a.fresh
 	a.mu.Unlock()
 
 	switch {
 	case a.run < 2:
 		a.flush()
-	case due == 1:
+	case fresh == 1:
 		a.timer.Reset(maxAckDelay)
-	case due == a.run:
+	case fresh == a.run:
 		// The next handler need not wait for the write.
-		go a.flush()
+		go a.flushReady()
 	}
 }
 
@@ -71,11 +84,17 @@ func (a *acks) reject(tag uint64, requeue bool) {
 	a.untrack(tag)
 }
 
-// flush covers with one frame the tags below the oldest open one. The others go singly, and do not wait for it.
-func (a *acks) flush() {
+// flush sends every ack.
+func (a *acks) flush() { a.send(0) }
+
+// flushReady leaves out those that can still wait for an earlier message.
+func (a *acks) flushReady() { a.send(maxGapDelay) }
+
+// send covers with one frame the tags below the oldest open one. The others go singly, once they have waited for so long.
+func (a *acks) send(patience time.Duration) {
 	a.writing.Lock()
 	defer a.writing.Unlock()
-	covered, single := a.takeDue()
+	covered, single := a.takeDue(patience)
 	if len(covered) > 0 {
 		_ = a.wire.Ack(covered[len(covered)-1], len(covered) > 1)
 	}
@@ -84,18 +103,30 @@ func (a *acks) flush() {
 	}
 }
 
-func (a *acks) takeDue() (beforeOldestOpen, after []uint64) {
+func (a *acks) takeDue(patience time.Duration) (covered, single []uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.timer.Stop()
-	due := slices.Clone(a.due)
-	a.due = a.due[:0]
-	slices.Sort(due)
-	if len(a.open) == 0 {
-		return due, nil
+	a.fresh = 0
+	now := time.Now()
+	covered = make([]uint64, 0, len(a.due))
+	a.due = slices.DeleteFunc(a.due, func(d dueAck) bool {
+		if len(a.open) > 0 && d.tag > a.open[0] {
+			return false
+		}
+		covered = append(covered, d.tag)
+		return true
+	})
+	slices.Sort(covered)
+	// Waiting acks must leave room in the prefetch, or handlers would stand idle.
+	maxWaiting := max(a.prefetch-len(a.open), 0) / 2
+	for len(a.due) > maxWaiting || len(a.due) > 0 && now.Sub(a.due[0].since) >= patience {
+		single, a.due = append(single, a.due[0].tag), a.due[1:]
 	}
-	i, _ := slices.BinarySearch(due, a.open[0])
-	return due[:i], due[i:]
+	if len(a.due) > 0 {
+		a.timer.Reset(patience - now.Sub(a.due[0].since))
+	}
+	return covered, single
 }
 
 func (a *acks) unsettled() int {

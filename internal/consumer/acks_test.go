@@ -102,7 +102,7 @@ func TestCoalescingCoversOnlyAckedMessagesAndHoldsNoneBack(t *testing.T) {
 						wire.decide(a, tag, ack)
 					}
 				default:
-					time.Sleep(maxAckDelay) // the bubble's clock
+					time.Sleep(maxAckDelay + maxGapDelay) // the bubble's clock
 					synctest.Wait()
 					require.Len(t, open, wire.holds(), "seed %d: an ack has waited longer than it may", seed)
 				}
@@ -124,6 +124,34 @@ func TestASmallPrefetchIsAckedAtOnceAndALargeOneInRuns(t *testing.T) {
 			}
 			assert.Equal(t, frames, wire.frames, "prefetch %d", prefetch)
 			assert.Empty(t, wire.held)
+		})
+	}
+}
+
+func TestAcksBehindAnUnsettledMessageWaitBrieflyForIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		prefetch int
+		gap      time.Duration
+		frames   int
+	}{
+		"a confirm is shared":            {prefetch: 250, gap: maxGapDelay / 2, frames: 1},
+		"a slow message is not awaited":  {prefetch: 250, gap: 2 * maxGapDelay, frames: 21},
+		"half of the prefetch goes free": {prefetch: 21, gap: maxGapDelay / 2, frames: 11},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			wire := newLedger(t)
+			a := newAcks(wire, c.prefetch)
+			wire.deliver(a, 1)
+			for tag := uint64(2); tag <= 21; tag++ {
+				wire.deliver(a, tag)
+				wire.decide(a, tag, ack)
+			}
+			time.Sleep(c.gap)
+			wire.decide(a, 1, ack)
+			time.Sleep(maxAckDelay)
+			synctest.Wait()
+			assert.Equal(t, c.frames, wire.frames, name)
+			assert.Empty(t, wire.held, name)
 		})
 	}
 }

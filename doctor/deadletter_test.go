@@ -147,9 +147,11 @@ func TestADeadLetterRouteThatNeedsTheRoutingKeyNeedsAReturnExchange(t *testing.T
 				s.Bind("events", "topic", "placed", work)
 			}
 			if source == "argument" {
-				// The preset sees arguments, and keeps the key unasked. A service on an older release has no such exchange.
+				// The preset sees arguments, and keeps the key unasked.
 				s.expect()
 				s.Request(http.MethodDelete, "exchanges/{vhost}/orders.return", nil)
+				s.expect("danger missing-exchange orders", "danger routing-key-lost orders")
+				return
 			}
 			assert.Contains(t, s.expect("danger routing-key-lost orders").Findings[0].Mend, "topology.keep-routing-key")
 

@@ -41,8 +41,9 @@ type Action int
 const (
 	// Charge counts the call as an attempt, as usual.
 	Charge Action = iota
-	// Wait does not count it: the message waits for another ticket. WaitFirst puts it at the front of the line.
+	// Wait does not count it: the message waits for another ticket.
 	Wait
+	// WaitFirst is Wait at the front of the line.
 	WaitFirst
 	// MoveOn does not count it either. The message goes to the tail of its queue, and the next one is the probe.
 	MoveOn

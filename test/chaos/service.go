@@ -141,13 +141,14 @@ func answerHarness(h *handler) {
 }
 
 // inBackground makes the mistake that the ledger has to catch: r does its work, but the ack does not wait for the confirm.
+// It lags by a second, so that a kill at any moment of a burst finds copies that have not been made.
 func inBackground(r recoverer.Recoverer) recoverer.Func {
 	return func(ctx context.Context, failure recoverer.Failure) (recoverer.Verdict, error) {
-		go func() {
+		time.AfterFunc(time.Second, func() {
 			if _, err := r.Recover(context.WithoutCancel(ctx), failure); err != nil {
 				log.Printf("message %s is acked already: %v", failure.Message.UUID, err)
 			}
-		}()
+		})
 		return recoverer.Verdict{Outcome: recoverer.Republished, Destination: "a parking queue, with luck"}, nil
 	}
 }

@@ -56,8 +56,8 @@ func readFailure(headers amqp.Table) header.Failure {
 
 // forgetFailure gives a message the fresh start of one that never failed.
 func forgetFailure(headers amqp.Table) {
-	header.Failure{}.Write(headers)
-	for _, name := range []string{header.RetryCount, header.MovedFrom, poisonReason, poisonTopic, poisonHandler, poisonSubscriber} {
+	header.ResetBudget(headers)
+	for _, name := range []string{header.MovedFrom, poisonReason, poisonTopic, poisonHandler, poisonSubscriber} {
 		delete(headers, name)
 	}
 }

@@ -24,7 +24,11 @@ func TestAReplayedMessageIsTheOriginalWithAFreshBudget(t *testing.T) {
 	s.park(parkedAs(amqp.Delivery{
 		Exchange: "events", RoutingKey: "order.placed", Body: []byte("body"),
 		CorrelationId: "c-1", Expiration: "1", UserId: "another",
-		Headers: amqp.Table{"traceparent": "00-ab-cd-01", "n": int16(7), "CC": []any{bystander}, header.MovedFrom: "dlx_queue"},
+		Headers: amqp.Table{
+			"traceparent": "00-ab-cd-01", "n": int16(7), "CC": []any{bystander}, header.MovedFrom: "dlx_queue",
+			// A copy has these in a wait queue, or if the broker has dead-lettered it from its work queue.
+			header.RoundAttempts: int64(2), header.ProbedAt: "2026-03-01T12:00:00Z",
+		},
 	}, header.Failure{Queue: s.work, Topic: "t", Handler: "h", Error: "e", Stack: "s", Attempts: 3, FirstAt: failedAt, LastAt: failedAt}))
 
 	s.replay(all, errorqueue.ReplayOptions{})

@@ -67,6 +67,14 @@ func (f Failure) Write(headers map[string]any) {
 	}
 }
 
+// ResetBudget removes the failure and every count of attempts, so that a message starts as one that has never failed.
+func ResetBudget(headers map[string]any) {
+	Failure{}.Write(headers)
+	for _, name := range []string{RetryCount, RoundAttempts, ProbedAt} {
+		delete(headers, name)
+	}
+}
+
 // An AMQP timestamp counts whole seconds, so times are written as text.
 func formatTime(t time.Time) string {
 	if t.IsZero() {

@@ -163,8 +163,6 @@ func (d *Delivery) carryParkedState(headers amqp.Table) {
 	if q := d.Queue; q.IsParking {
 		wire.ParkedFailure(d.Raw.Headers).Write(headers)
 	} else if wire.WasParked(d.Raw.Headers, q.Queue) {
-		header.Failure{}.Write(headers)
-		delete(headers, header.RetryCount)
-		delete(headers, header.RoundAttempts)
+		header.ResetBudget(headers)
 	}
 }

@@ -98,9 +98,8 @@ func (d *Delivery) reportVerdict() {
 // The error is returned in any case, and the router's Nack then has no effect on an input that was parked.
 func PublishOutputs(messages []*message.Message, publish func() error) error {
 	err := publish()
-	// A publisher is closed at shutdown, which costs no attempt.
-	if err == nil || errors.Is(err, broker.ErrClosed) {
-		return err
+	if err == nil {
+		return nil
 	}
 	for _, output := range messages {
 		if s := attempt.InputOf(output); s != nil {
@@ -114,7 +113,8 @@ func (d *Delivery) retryPublish(firstErr error, publish func() error) error {
 	o := &d.outputs
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.reported {
+	// A publisher is closed at shutdown. That costs no attempt, as long as the router's Nack can bring the input back.
+	if o.reported || errors.Is(firstErr, broker.ErrClosed) && !flow.Closed(d.Message.Acked()) {
 		return firstErr
 	}
 	s := o.state.Detached()
@@ -137,7 +137,7 @@ func (d *Delivery) retryPublish(firstErr error, publish func() error) error {
 		if err == nil {
 			return nil, attempt.Event{} // The router's verdict brings the outcome.
 		}
-		return nil, d.handler.recovery.Decide(s, err)
+		return nil, d.decideFailedOutputs(s, err)
 	})
 	if o.reported = err != nil; o.reported && requeued == nil {
 		d.Message.Ack()
@@ -145,14 +145,31 @@ func (d *Delivery) retryPublish(firstErr error, publish func() error) error {
 	return err
 }
 
+// decideFailedOutputs parks an input that would go back to its queue but is acked already, and so would be lost with its outputs.
+func (d *Delivery) decideFailedOutputs(s *attempt.State, err error) attempt.Event {
+	event := d.handler.recovery.Decide(s, err)
+	goesBack := event.Outcome == recoverer.Requeued || event.Outcome == recoverer.Interrupted
+	if !goesBack || !flow.Closed(d.Message.Acked()) {
+		return event
+	}
+	if event.RecoverErr == nil {
+		parking := d.handler.recovery
+		parking.Ordinary, parking.Poison = recoverer.Func(Republish), recoverer.Func(Republish)
+		event = parking.Recover(s, err)
+	}
+	// Only a requeue that is spent in the process gives it another chance.
+	if event.Outcome == recoverer.Requeued && (!d.Queue.RetriesInPlace() || s.ShuttingDown()) {
+		event.Outcome, event.Wait = recoverer.Discarded, 0
+	}
+	return event
+}
+
 // outlastBrokerOutage publishes again for as long as the broker gives no answer, which is not the input's fault.
 // It returns the error that is to count as an attempt, if any.
 func (d *Delivery) outlastBrokerOutage(s *attempt.State, err error, publish func() error) error {
 	// Held back, inputs that are acked already would fill the memory.
-	if flow.Closed(d.Message.Acked()) {
-		return err
-	}
-	for pause := d.handler.RequeuePause; broker.IsUnanswered(err); err = publish() {
+	canWait := !flow.Closed(d.Message.Acked())
+	for pause := d.handler.RequeuePause; canWait && broker.IsUnanswered(err); err = publish() {
 		d.Queue.noteStuck(d.id(), "waits for its outputs to be published", err, pause)
 		s.Report(attempt.Event{Outcome: recoverer.Retried, Attempts: s.Attempts, Err: err, Wait: pause})
 		if !s.Wait(pause) {

@@ -241,15 +241,103 @@ func TestAFailedOutputParksItsInputInEveryAckMode(t *testing.T) {
 		t.Run(string(mode), func(t *testing.T) {
 			onEachSubscriber(t, func(t *testing.T, f *fixture) {
 				f.settings.AcknowledgeMode = mode
-				f.startProducing(f.Name("missing"), func(msg *message.Message) ([]*message.Message, error) {
-					msg.Ack()
-					return issueReceipt(msg)
-				})
+				f.startProducing(f.Name("missing"), ackAndIssueReceipt)
 				f.send(order("payment"))
 
 				assert.Contains(t, f.Take(f.errorQueue, 1)[0].Headers["x-exception"], "no queue is bound")
 			})
 		})
+	}
+}
+
+// ackAndIssueReceipt is issueReceipt for manual mode.
+func ackAndIssueReceipt(msg *message.Message) ([]*message.Message, error) {
+	msg.Ack()
+	return issueReceipt(msg)
+}
+
+func TestAnAckedInputIsParkedIfAShutdownComesBetweenTwoPublishes(t *testing.T) {
+	onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
+		f.settings.AcknowledgeMode = preset.AckManual
+		f.settings.Retry.InitialInterval, f.settings.Retry.MaxInterval = time.Hour, time.Hour
+		s := f.startProducing(f.Name("missing"), ackAndIssueReceipt)
+		f.send(order("payment"))
+		f.await(recoverer.Retried, 1)
+		f.finish(s)
+		require.Equal(t, 1, f.Depth(f.errorQueue))
+		f.assertDepths(0, 1, 0)
+	})
+}
+
+func TestAnAckedInputIsParkedIfThePublisherIsClosedBeforeItsOutputs(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []preset.AckMode{preset.AckManual, preset.AckNone} {
+		t.Run(string(mode), func(t *testing.T) {
+			onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
+				f.settings.AcknowledgeMode = mode
+				s, running := f.prepare(), make(chan struct{})
+				publisher := f.newPublisher(s.rabbit)
+				// The router closes the publisher without waiting for a handler whose message is acked.
+				s.router.AddHandler("handler", f.topic, s.subscriber, f.newQueue("receipts", nil), publisher,
+					func(msg *message.Message) ([]*message.Message, error) {
+						defer close(running)
+						assert.NoError(t, publisher.Close())
+						return ackAndIssueReceipt(msg)
+					})
+				s.run()
+				f.send(order("payment"))
+				testbroker.Receive(t, running)
+				f.finish(s)
+				require.Equal(t, 1, f.Depth(f.errorQueue))
+				f.assertDepths(0, 1, 0)
+			})
+		})
+	}
+}
+
+func TestAnAckedInputWhoseOutputsFailIsParkedSinceItCannotBeRequeued(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*preset.Settings){
+		"recoverer requeue": func(s *preset.Settings) { s.Recoverer = preset.Requeue },
+		"retry off":         func(s *preset.Settings) { s.Retry.Enabled = false },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
+				f.settings.AcknowledgeMode = preset.AckManual
+				change(&f.settings)
+				s := f.startProducing(f.Name("missing"), ackAndIssueReceipt)
+				f.send(order("payment"))
+				f.await(recoverer.Handled, 1)
+				require.Equal(t, recoverer.Republished, f.awaitPast(recoverer.Retried).Outcome)
+				f.finish(s)
+				f.assertDepths(0, 1, 0)
+			})
+		})
+	}
+}
+
+func TestAnAckedInputThatCannotBeParkedForItsOutputsIsReportedAsDiscarded(t *testing.T) {
+	onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
+		f.settings.AcknowledgeMode = preset.AckManual
+		f.declareFull(f.errorQueue)
+		f.declareFull(f.deadQueue)
+		f.startProducing(f.Name("missing"), ackAndIssueReceipt)
+		f.send(order("payment"))
+		f.await(recoverer.Handled, 1)
+
+		event := f.awaitPast(recoverer.Retried)
+		assert.Equal(t, recoverer.Discarded, event.Outcome)
+		assert.Error(t, event.RecoverErr)
+		assert.Len(t, f.logged("Message discarded"), 1)
+	})
+}
+
+// awaitPast returns the next event with another outcome than this.
+func (f *fixture) awaitPast(outcome recoverer.Outcome) middleware.Event {
+	for {
+		if event := testbroker.Receive(f.t, f.events); event.Outcome != outcome {
+			return event
+		}
 	}
 }
 

@@ -41,7 +41,7 @@ type Batch struct {
 //
 // To fail some and not the others, it returns [BatchErrors]. After any other error, it is called again with each half of
 // the batch, and so on, until only the messages that fail alone are charged. So it must do all of its work or none.
-// An error that is marked [Unavailable] or [Requeue] holds for all the messages at once.
+// An error that is marked [Unavailable] or [Requeue], or that the preset's [OutageClassifier] matches, holds for all the messages at once.
 //
 // The context ends at shutdown and at the attempt timeout. Each message's own context holds its values.
 type BatchFunc func(ctx context.Context, msgs []*message.Message) error
@@ -72,7 +72,7 @@ func (c *collector) add(msg *message.Message) error {
 		return Permanent(errUnderInbox)
 	}
 	state := cmp.Or(attempt.Enclosing(msg), &unmanaged)
-	this := &member{msg: msg, timeout: flow.TimeLeft(msg.Context())}
+	this := &member{msg: msg, timeout: flow.TimeLeft(msg.Context()), isUnavailable: state.IsUnavailable}
 	b, first, full := c.join(this, c.sizeFor(state))
 	if full {
 		c.run(b)

@@ -31,7 +31,9 @@ type member struct {
 	msg *message.Message
 	// timeout is the time that the attempt had on arrival, or 0.
 	timeout time.Duration
-	err     error
+	// isUnavailable is the outage classifier of the message's handler, or nil.
+	isUnavailable func(error) bool
+	err           error
 }
 
 func newBatch(members ...*member) *batch {
@@ -66,7 +68,7 @@ func narrowDown(h BatchFunc, members []*member) {
 		msgs[i] = attempt.Clone(m.msg.Context(), m.msg)
 	}
 	// The handler may reorder its slice.
-	err := callBatch(h, members[0], slices.Clone(msgs))
+	err := markOutage(callBatch(h, members[0], slices.Clone(msgs)), members[0].isUnavailable)
 
 	mark := attempt.MarkOf(err)
 	holdsForAll := err == nil || mark.Directive == attempt.Unavailable || mark.Directive == attempt.Requeue
@@ -87,6 +89,17 @@ func narrowDown(h BatchFunc, members []*member) {
 	half := len(members) / 2
 	narrowDown(h, members[:half])
 	narrowDown(h, members[half:])
+}
+
+// markOutage asks the classifier now. Left to each message's own attempt, that would come after all the halving.
+func markOutage(err error, isUnavailable func(error) bool) error {
+	if _, named := onlyBatchErrors(err); named {
+		return err
+	}
+	if marked := attempt.Classify(err, isUnavailable, attempt.Unavailable); attempt.MarkOf(marked).Directive == attempt.Unavailable {
+		return marked
+	}
+	return err
 }
 
 // onlyBatchErrors finds them through wrapping, but not beside another error, which may mean that no message has succeeded.

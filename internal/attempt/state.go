@@ -54,6 +54,8 @@ type State struct {
 	// Alone is set if no other message can arrive beside this one, whatever the capacity.
 	Capacity int
 	Alone    bool
+	// IsUnavailable, if set, is the outage classifier that the attempt's error will meet.
+	IsUnavailable func(error) bool
 
 	Clock    flow.Clock
 	Reporter *Reporter
@@ -97,6 +99,7 @@ func Nested(outer *State, msg *message.Message, reporter *Reporter) (_ *State, f
 		return s, func() {}
 	}
 	s.Attempts, s.FirstFailedAt, s.Owner = outer.Attempts, outer.FirstFailedAt, outer.Owner
+	s.IsUnavailable = outer.IsUnavailable
 	s.Stopping, s.Place, s.Capacity, s.Alone, s.Clock = outer.Stopping, outer.Place, outer.Capacity, outer.Alone, outer.Clock
 	s.Begin(msg.Context(), msg)
 	s.scope.number = Number(msg.Context())

@@ -153,7 +153,7 @@ func (p *Pipeline) claim(msg *message.Message) *Delivery {
 	s := &d.state
 	s.Stopping, s.Place, s.Capacity, s.Alone = d.Stopping, d.Intake, d.Capacity, d.Alone
 	s.Clock, s.Reporter, s.Owner = p.config.Clock, h.reporter, d
-	s.CanMove = d.Queue.CanWait()
+	s.CanMove, s.IsUnavailable = d.Queue.CanWait(), h.IsUnavailable
 	if limit := cap(h.ackFirst); limit > 0 {
 		s.Capacity = min(cmp.Or(s.Capacity, limit), limit)
 	}

@@ -118,6 +118,26 @@ func TestABatchInAnOutageIsNeitherHalvedNorCharged(t *testing.T) {
 	})
 }
 
+func TestABatchIsNotHalvedForAnErrorThatTheClassifierCallsAnOutage(t *testing.T) {
+	for name, inside := range map[string][]message.HandlerMiddleware{
+		"alone":                 nil,
+		"under a retry as well": {middleware.Retry{MaxAttempts: 1}.Middleware},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := on(t, spillways)
+			f.settings.Prefetch, f.settings.Outage.ProbeInterval, f.settings.Outage.MaxProbeInterval = 50, time.Hour, time.Hour
+			f.options, f.inside = append(f.options, preset.WithOutageClassifier(middleware.Is(errDown))), inside
+			f.fill(50)
+			rows := &inserts{refuse: fail}
+			s := f.start(middleware.Batch{Size: 50, Wait: time.Hour}.Handler(rows.insert))
+			f.await(recoverer.Paused, 1)
+			assert.Equal(t, []int{50}, rows.calls())
+			s.stop()
+			f.assertDepths(50, 0, 0)
+		})
+	}
+}
+
 func TestBatchesKeepTheOrderOfKeys(t *testing.T) {
 	f := on(t, spillways)
 	f.orderByCustomer(2, 100)

@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/middleware"
 )
@@ -114,6 +115,8 @@ func (a *txAttempt) call(ctx context.Context, h message.HandlerFunc) ([]*message
 	twin.Metadata = a.msg.Metadata
 
 	outputs, err := h(twin)
+	// A CQRS processor returns nil for a message with no name, which is then parked, and must not be on record for its replay.
+	err = cmp.Or(err, attempt.FailedCallIn(ctx))
 	switch {
 	case retriedInside():
 		// A message that was parked in there would look handled, and its replay would be skipped.

@@ -101,6 +101,9 @@ func FailCall(msg *message.Message, err error) {
 // FailedCall returns what FailCall has been given by a handler that ran on the message itself, or nil.
 func (s *State) FailedCall() error { return s.scope.failedCall() }
 
+// FailedCallIn is FailedCall for middleware inside an attempt, which must not take the handler's nil for a success.
+func FailedCallIn(ctx context.Context) error { return scopeOf(ctx).failedCall() }
+
 func (s *scope) failedCall() error {
 	if failure := s.failure.Load(); failure != nil {
 		return *failure

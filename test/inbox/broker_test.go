@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/components/cqrs"
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
@@ -107,6 +108,22 @@ func TestService(t *testing.T) {
 			f.broker.Publish("", f.Orders, orders(1, 1)...)
 			parked := f.broker.Take(f.Topology.Error.Queue, 1)[0]
 			mended.Store(true)
+			f.broker.Publish("", f.Orders, amqp091.Publishing{Headers: parked.Headers, Body: parked.Body})
+			f.requireEachOnce(1, f.broker.Take(f.Receipts, 1))
+		}),
+
+		"charges a command that was parked for want of a name when it is sent again": onBroker(func(f *brokerFixture) {
+			marshaler := middleware.CQRSMarshaler(cqrs.JSONMarshaler{})
+			f.serve(f.settings(), func(msg *message.Message) ([]*message.Message, error) {
+				if marshaler.NameFromMessage(msg) != "Charge" {
+					return nil, nil // as Watermill's processors do
+				}
+				return charge(msg)
+			})
+			f.broker.Publish("", f.Orders, orders(1, 1)...)
+			parked := f.broker.Take(f.Topology.DeadLetter.Queue, 1)[0]
+			require.Zero(f, f.count("spillway_inbox"), "records")
+			parked.Headers["name"] = "Charge"
 			f.broker.Publish("", f.Orders, amqp091.Publishing{Headers: parked.Headers, Body: parked.Body})
 			f.requireEachOnce(1, f.broker.Take(f.Receipts, 1))
 		}),

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/middleware"
 )
 
@@ -166,6 +167,7 @@ func (a *txAttempt) storeOutputs(ctx context.Context, outputs []*message.Message
 	if len(outputs) == 0 {
 		return nil
 	}
+	pipeline.RemoveBookkeeping(ctx, outputs)
 	encoded, err := encodeOutputs(outputs)
 	if err != nil {
 		return err

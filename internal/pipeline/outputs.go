@@ -56,6 +56,15 @@ func (d *Delivery) followOutputs(produced []*message.Message) {
 	go d.reportVerdict()
 }
 
+// RemoveBookkeeping is for middleware that stores outputs for later deliveries, which cannot tell what an earlier one's headers were.
+func RemoveBookkeeping(ctx context.Context, produced []*message.Message) {
+	if _, d := deliveryIn(ctx); d != nil {
+		for _, output := range produced {
+			d.removeBookkeeping(output)
+		}
+	}
+}
+
 // removeBookkeeping keeps a delivery's counts and failures out of a message that a handler has built from it.
 func (d *Delivery) removeBookkeeping(output *message.Message) {
 	maps.DeleteFunc(output.Metadata, func(name, value string) bool {

@@ -128,6 +128,18 @@ func TestService(t *testing.T) {
 			f.requireEachOnce(1, f.broker.Take(f.Receipts, 1))
 		}),
 
+		"stores no output with its input's count of retries": onBroker(func(f *brokerFixture) {
+			copies := orders(1, 2)
+			copies[0].Headers["x-retry-count"] = "2"
+			f.broker.Publish("", f.Orders, copies...)
+			settings := f.settings()
+			settings.Concurrency = 1
+			f.serve(settings, func(msg *message.Message) ([]*message.Message, error) { return message.Messages{msg.Copy()}, nil })
+			for _, receipt := range f.broker.Take(f.Receipts, 2) {
+				require.NotContains(f, receipt.Headers, "x-retry-count")
+			}
+		}),
+
 		"pauses while the database is down, and parks nothing": onBroker(func(f *brokerFixture) {
 			f.needsServer()
 			settings := f.settings()

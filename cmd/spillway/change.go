@@ -97,7 +97,7 @@ func (a *app) reportRemarks(ctx context.Context, queue *errorqueue.Queue, report
 		a.note("Warning: %s has no consumer, so messages wait there. If its handler was renamed, replay with --to.", oneLine(name))
 	}
 	for _, kept := range report.Kept {
-		a.note("Keeping %s (%s): %s.", messages(len(kept.IDs)), someOf(kept.IDs), oneLine(kept.Reason.Error()))
+		a.note("Keeping %s (%s): %s.", messages(len(kept.IDs)), someOf(kept.IDs), oneLine(a.hideLogins(kept.Reason.Error())))
 		for reason, advice := range adviceForKept {
 			if errors.Is(kept.Reason, reason) {
 				a.note("%s", advice)

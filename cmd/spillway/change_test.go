@@ -141,3 +141,14 @@ func TestAnExportThatUsedTheLastLookKeepsWhatItRead(t *testing.T) {
 	require.NotNil(t, saved, got.stderr)
 	assert.Equal(t, "Imported 2 messages.\n", o.run("import", "--yes", saved[1]).stdout)
 }
+
+func TestAnExportThatCannotBeCreatedNamesTheFileThatWasAskedFor(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	file := filepath.Join(t.TempDir(), "missing", "export.jsonl")
+
+	got := o.run("export", "--output", file)
+
+	assert.Equal(t, exitFailed, got.code)
+	assert.Contains(t, got.stderr, "create "+file+": ")
+}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"regexp"
 
 	"github.com/spf13/cobra"
 
@@ -22,9 +21,6 @@ const (
 
 // errKept follows a report that has already given the reasons.
 var errKept = errors.New("some messages were kept")
-
-// A URL typed in the wrong place is quoted back by the error that refuses it.
-var credentials = regexp.MustCompile(`(?is)(amqps?:/*).*@`)
 
 // advised is an error with a sentence on what to do about it.
 type advised struct {
@@ -49,7 +45,7 @@ func (a *app) exit(command *cobra.Command, err error) int {
 		return exitInterrupted
 	}
 
-	cause := credentials.ReplaceAllString(err.Error(), "$1…@")
+	cause := a.hideLogins(err.Error())
 	if !a.started {
 		a.note("spillway: %s\nRun '%s --help' for usage.", block(cause), command.CommandPath())
 		return exitUsage

@@ -61,7 +61,8 @@ func writeNewFile(path string, write func(io.Writer) error) error {
 	}
 	file, err := os.CreateTemp(filepath.Dir(path), ".spillway-*.partial")
 	if err != nil {
-		return err
+		// The temporary name would mean nothing to the operator.
+		return &fs.PathError{Op: "create", Path: path, Err: cmp.Or(errors.Unwrap(err), err)}
 	}
 	buffered := bufio.NewWriter(file)
 	err = cmp.Or(write(buffered), buffered.Flush(), file.Sync(), file.Close())

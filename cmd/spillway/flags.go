@@ -109,16 +109,26 @@ func addSelection(command *cobra.Command) *errorqueue.Selection {
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.Var(textFlag(&s.Match), "match", "select errors that contain `TEXT`; * stands for anything")
-	flags.Var(textFlag(&s.Body), "body", "select bodies that contain `TEXT`; * stands for anything")
+	// A second value replaces the first, and so selects more than one who expects both to count.
+	addSingle := func(flag checkedFlag, name, usage string) {
+		var given int
+		flags.Var(checkedFlag{set: func(value string) error {
+			if given++; given == 2 {
+				command.PrintErrf("Warning: --%s is given more than once, and only the last counts.\n", name)
+			}
+			return flag.Set(value)
+		}}, name, usage)
+	}
+	addSingle(textFlag(&s.Match), "match", "select errors that contain `TEXT`; * stands for anything")
+	addSingle(textFlag(&s.Body), "body", "select bodies that contain `TEXT`; * stands for anything")
 	flags.Var(headerFlag(&s.Headers), "header", "select by a header's `NAME=VALUE`; * stands for anything; may be repeated")
-	flags.Var(textFlag(&s.Origin), "origin", "select messages that failed in `QUEUE`")
-	flags.Var(textFlag(&s.Handler), "handler", "select messages that failed in the handler of this `NAME`")
-	flags.Var(kindFlag(&s.Kind), "kind", "select failures of one `KIND`, such as panic")
+	addSingle(textFlag(&s.Origin), "origin", "select messages that failed in `QUEUE`")
+	addSingle(textFlag(&s.Handler), "handler", "select messages that failed in the handler of this `NAME`")
+	addSingle(kindFlag(&s.Kind), "kind", "select failures of one `KIND`, such as panic")
 	cobra.CheckErr(command.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp)))
-	flags.Var(ageFlag(&s.FailedBefore), "older-than", "select failures older than `AGE`, such as 15m or 7d")
-	flags.Var(ageFlag(&s.FailedAfter), "newer-than", "select failures newer than `AGE`")
-	flags.Var(positiveFlag(&s.Limit), "limit", "select at most `N`, from the head of the queue")
+	addSingle(ageFlag(&s.FailedBefore), "older-than", "select failures older than `AGE`, such as 15m or 7d")
+	addSingle(ageFlag(&s.FailedAfter), "newer-than", "select failures newer than `AGE`")
+	addSingle(positiveFlag(&s.Limit), "limit", "select at most `N`, from the head of the queue")
 	flags.BoolVar(&s.All, "all", false, "select every message")
 	return s
 }

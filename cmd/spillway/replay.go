@@ -51,7 +51,7 @@ cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
 			},
 		}
 		if options.To != "" {
-			replay.how = " to " + oneLine(options.To)
+			replay.how = " to " + oneLine(a.hideLogins(options.To))
 		}
 		if *edit {
 			return a.editAndReplay(command.Context(), replay, *selection, options)

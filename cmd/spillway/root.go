@@ -30,10 +30,16 @@ type app struct {
 	config errorqueue.Config
 	// started tells a failure from a mistake in the command line, which cobra reports alike.
 	started bool
+	// hideLogins is for texts that may quote the command line.
+	hideLogins func(string) string
 }
 
 func run(ctx context.Context, t *terminal, args []string) (exitCode int) {
-	a := &app{terminal: t, config: errorqueue.Config{Queue: errorQueue, Progress: t.progress, Warn: t.warn}}
+	a := &app{
+		terminal:   t,
+		config:     errorqueue.Config{Queue: errorQueue, Progress: t.progress, Warn: t.warn},
+		hideLogins: loginHider(append([]string{os.Getenv(urlVariable)}, args...)),
+	}
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(t)

@@ -80,6 +80,37 @@ func TestThePasswordIsNeverPrinted(t *testing.T) {
 	assert.NotContains(t, string(help), "s3cret")
 }
 
+func TestTheLoginOfAMisplacedURLIsNotQuotedBack(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.parkOrders(1)
+
+	for _, misplaced := range []string{"amqps://ada:s3cret@broker.invalid/", "https://ada:s3cret@broker.invalid", `HTTP://ada:"\/@s3cret@broker.invalid`} {
+		for _, line := range []string{
+			"URL stats", "doctor -management-url=URL", "doctor --timeout URL", "doctor --settings URL", "show URL",
+			"replay --all --dry-run --to URL", "export --output URL/parked.jsonl",
+		} {
+			got := o.run(strings.Fields(strings.Replace(line, "URL", misplaced, 1))...)
+			assert.NotContains(t, got.stdout+got.stderr, "s3cret", line)
+			assert.Contains(t, got.stderr, "…@broker.invalid", line)
+		}
+	}
+}
+
+func TestAConditionThatIsGivenTwiceGetsAWarning(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	o.parkOrders(2)
+
+	for flag, value := range map[string]string{
+		"--match": "a", "--body": "a", "--origin": "a", "--handler": "a", "--kind": "panic", "--older-than": "1h", "--newer-than": "1h", "--limit": "1",
+	} {
+		assert.Contains(t, o.run("drop", "--dry-run", flag, value, flag, value).stderr, "Warning: "+flag+" is given more than once, and only the last counts.")
+		assert.NotContains(t, o.run("drop", "--dry-run", flag, value).stderr, "Warning")
+	}
+	assert.NotContains(t, o.run("list", "--header", "a=1", "--header", "b=2").stderr, "Warning")
+}
+
 func TestCompletionOffersFlagsAndCommands(t *testing.T) {
 	t.Parallel()
 	complete := func(words ...string) string {

@@ -7,9 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 
 	"github.com/aymanbagabas/go-udiff"
 
@@ -68,7 +70,7 @@ func onlyMessage(ctx context.Context, queue *errorqueue.Queue, selection errorqu
 }
 
 // withEdited has the operator edit the body of msg, shows the change, and runs work on the result.
-// If that fails, the edited file stays.
+// If that fails, a file that holds an edit stays.
 func (a *app) withEdited(ctx context.Context, msg errorqueue.Message, work func(body []byte) error) error {
 	draft := readable.NewDraft(msg.Delivery.Body)
 	file, err := os.CreateTemp("", "spillway-"+msg.ID+"-*"+draft.Extension)
@@ -81,16 +83,30 @@ func (a *app) withEdited(ctx context.Context, msg errorqueue.Message, work func(
 		body, err = a.edit(ctx, file.Name(), draft)
 	}
 	if err == nil {
-		change := udiff.Unified("parked", "edited", string(draft.Text), string(readable.NewDraft(body).Text))
-		a.note("%s\n", block(change))
+		a.note("%s\n", block(describeEdit(msg.Delivery.Body, body)))
 		err = work(body)
 	}
-	if err == nil || errors.Is(err, errUnedited) {
-		_ = os.Remove(file.Name())
-	} else {
+	if err != nil && !errors.Is(err, errUnedited) && holdsEdit(file.Name(), draft) {
 		a.note("Your edit is kept in %s.", oneLine(file.Name()))
+	} else {
+		_ = os.Remove(file.Name())
 	}
 	return err
+}
+
+// holdsEdit is false after an editor that did not start, or that deleted the file.
+func holdsEdit(path string, draft readable.Draft) bool {
+	saved, err := os.ReadFile(path)
+	return !errors.Is(err, fs.ErrNotExist) && !bytes.Equal(saved, draft.Text)
+}
+
+// describeEdit indents the edited body only if the parked one was indented, or every line would seem changed.
+func describeEdit(parked, edited []byte) string {
+	before, after := readable.NewDraft(parked).Text, readable.NewDraft(edited).Text
+	if wasIndented := !bytes.HasPrefix(before, parked); !wasIndented && !bytes.HasPrefix(after, edited) {
+		after = slices.Concat(edited, []byte("\n"))
+	}
+	return udiff.Unified("parked", "edited", string(before), string(after))
 }
 
 func (a *app) edit(ctx context.Context, path string, draft readable.Draft) ([]byte, error) {

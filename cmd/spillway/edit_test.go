@@ -61,6 +61,8 @@ func TestAnEditThatGoesWrongLeavesTheOriginal(t *testing.T) {
 		"left unchanged":     {"true", "--yes", exitFailed, 0},
 		"unchanged or empty": {`: > "$1"`, "--yes", exitFailed, 0},
 		"the editor failed":  {substitute("s/EUO/EUR/") + "; exit 1", "--yes", exitFailed, 1},
+		"exit status 127":    {"exit 127", "--yes", exitFailed, 0},
+		"no such file":       {`rm "$1"`, "--yes", exitFailed, 0},
 		"no longer JSON":     {substitute("s/,//"), "--yes", exitFailed, 1},
 		"not confirmed":      {substitute("s/,//"), "", exitFailed, 1},
 		"no such queue":      {substitute("s/EUO/EUR/"), "--yes --to amq.missing", exitKept, 1},
@@ -79,6 +81,16 @@ func TestAnEditThatGoesWrongLeavesTheOriginal(t *testing.T) {
 			assert.Zero(t, o.Depth(o.work))
 		})
 	}
+}
+
+func TestTheDiffOfMendedJSONShowsTheBodyThatIsSent(t *testing.T) {
+	o, _ := newEditor(t, substitute("s/,}/}/"))
+	o.park(failed(o.work, "cannot decode", amqp.Delivery{MessageId: "broken", Body: []byte(`{"order":43,}`)}))
+
+	got := o.run("replay", "broken", "--edit", "--yes")
+
+	assert.Contains(t, got.stderr, "-{\"order\":43,}\n+{\"order\":43}\n")
+	assert.Equal(t, `{"order":43}`, string(o.Take(o.work, 1)[0].Body))
 }
 
 func TestOnlyOneMessageOfTextCanBeEdited(t *testing.T) {

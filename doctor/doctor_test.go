@@ -122,6 +122,30 @@ func TestNamedQueuesSetTheScope(t *testing.T) {
 	s.expect("danger messages-expire orders.wait.1h", "danger messages-expire kept", "danger missing-queue odrers")
 }
 
+func TestAWaitQueueThatIsNamedAsAWorkQueueIsStillChecked(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.declare("orders", "emails")
+	s.SetPolicy("short", `\.wait\.`, 0, keys{"message-ttl": 1000})
+	s.config.WorkQueues = []string{"orders.wait.1h"}
+
+	s.expect("danger messages-expire orders.wait.1h")
+}
+
+func TestAFixThatMayNotBindNamesThePermissions(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.declare("orders")
+	s.config.URL = s.addUser("onlooker", "policymaker", "^orders")
+
+	for _, harm := range []func(){func() { s.unbind("error.direct", "error", "error.queue") }, func() { s.deleteExchange("error.direct") }} {
+		harm()
+		err := doctor.Fix(t.Context(), s.config, s.check().Changes())
+		assert.ErrorIs(t, err, doctor.ErrAccessRefused)
+		assert.ErrorContains(t, err, "configure and read permissions on the exchange")
+	}
+}
+
 func TestACheckThatIsRefusedSaysWhy(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

@@ -155,12 +155,13 @@ func (l *layout) findDestinations(t preset.Topology) []preset.Destination {
 	return destinations
 }
 
-// keepHoldersOf drops those that serve other work queues than the configured ones.
+// keepHoldersOf drops those that serve other work queues than the configured ones, unless they are named themselves.
 func (l *layout) keepHoldersOf(config Config) {
 	parking := byName(l.destinations, func(d preset.Destination) string { return d.Queue })
 	maps.DeleteFunc(l.holders, func(name string, h holder) bool {
 		_, isDestination := parking[name]
-		return !isDestination && !slices.Contains(config.ParkingQueues, name) && !slices.Contains(config.WorkQueues, h.work)
+		isNamed := slices.Contains(config.ParkingQueues, name) || slices.Contains(config.WorkQueues, name)
+		return !isDestination && !isNamed && !slices.Contains(config.WorkQueues, h.work)
 	})
 }
 

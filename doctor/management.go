@@ -165,6 +165,8 @@ func (m *management) explain(reason string) string {
 		return fmt.Sprintf("the user has no permissions in virtual host %q", m.virtualHost)
 	case "User not authorised to access object":
 		return "the user needs the policymaker tag (rabbitmqctl set_user_tags)"
+	case "Access refused.":
+		return "the user needs the configure and read permissions on the exchange, and write on the queue (rabbitmqctl set_permissions)"
 	}
 	return reason
 }

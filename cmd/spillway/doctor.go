@@ -39,6 +39,8 @@ messages are at risk, or if something could not be checked.`,
 	flags.Var(textFlag(&o.config.ManagementURL), "management-url", "the management plugin's `URL` (default the broker's host, on port 15672, or 15671 for amqps)")
 	flags.Var(textFlag(&o.settingsFile), "settings", "the service's settings `FILE`, if it renames queues or exchanges")
 	flags.Var(listFlag(&o.config.WorkQueues), "work-queue", "check only this `QUEUE` and those that serve it; may be repeated")
+	// This hides the root's flag, which takes one queue.
+	flags.VarP(listFlag(&o.config.ParkingQueues), "queue", "q", "check this `QUEUE` as one more parking queue; may be repeated")
 	flags.BoolVar(&o.asJSON, "json", false, "print one JSON object")
 	flags.BoolVar(&o.fix, "fix", false, "add the bindings and policies that mend the findings, after asking")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "with --fix, do not ask")
@@ -60,9 +62,6 @@ messages are at risk, or if something could not be checked.`,
 		a.started = true
 		a.config.URL = cmp.Or(a.config.URL, os.Getenv(urlVariable), localBroker)
 		o.config.URL, o.config.Timeout = a.config.URL, a.config.Timeout
-		if command.Flags().Changed("queue") {
-			o.config.ParkingQueues = []string{a.config.Queue}
-		}
 		err := a.runDoctor(command.Context(), o)
 		if errors.Is(err, doctor.ErrNoManagement) {
 			return advise(err, "Turn the plugin on with 'rabbitmq-plugins enable rabbitmq_management', or say where it is with --management-url.")

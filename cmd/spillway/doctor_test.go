@@ -159,3 +159,16 @@ func TestDoctorGivesNoReportWithoutAccess(t *testing.T) {
 		assert.NotContains(t, got.stderr, "s3cret")
 	}
 }
+
+func TestDoctorChecksEveryQueueThatIsNamed(t *testing.T) {
+	t.Parallel()
+	h := newCheckedHost(t)
+	h.DeclareQueue("poison", amqp.Table{"x-message-ttl": int64(60_000)})
+	h.DeclareQueue("kept", nil)
+
+	got := h.doctor("--queue", "poison", "-q", "kept")
+
+	assert.Equal(t, exitFailed, got.code)
+	assert.Contains(t, got.stdout, "DANGER   poison")
+	assert.Contains(t, got.stderr, "checked 5 queues")
+}

@@ -29,6 +29,11 @@ The incident is over, and the shop is still running. Things to try:
 
   %s
 
+To try the command on the same broker, in another terminal:
+  export AMQP_URL=amqp://127.0.0.1:%d/
+  go run ./cmd/spillway stats
+  go run ./cmd/spillway doctor --management-url %s
+
 Stop it with Ctrl-C.
 `
 
@@ -87,7 +92,7 @@ func run(ctx context.Context, listen string, length time.Duration) error {
 	mux := http.NewServeMux()
 	mux.Handle(prefix, handler)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	fmt.Printf(tour, "http://"+listener.Addr().String()+prefix)
+	fmt.Printf(tour, "http://"+listener.Addr().String()+prefix, node.Port, node.ManagementURL())
 
 	group, ctx := errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, func() { _ = server.Close() })

@@ -36,7 +36,8 @@ type Preset struct {
 	declarer           *topology.Declarer
 	mover              *mover.Mover
 	pipeline           *pipeline.Pipeline
-	health             health.Registry
+
+	subscriptions, publishers health.Registry
 
 	gate  *consumer.Gate
 	group consumer.Group
@@ -93,17 +94,6 @@ func New(config amqp.Config, settings Settings, logger watermill.LoggerAdapter, 
 // A message from another Pub/Sub has all its attempts in the process, and is then parked in RabbitMQ like any other.
 func (p *Preset) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return stock.Intercept(p.pipeline.Middleware(h))
-}
-
-// Health returns nil if every subscription, on either subscriber, is consuming, no message is stuck, and parking and publishing work.
-// Otherwise its error names each queue and cause. With neither a subscription nor a Publisher, it is an error too.
-//
-// It asks nothing of the broker, and so suits a readiness probe. A paused handler and a standby count as healthy.
-func (p *Preset) Health() error {
-	if p.open.Err() != nil {
-		return errPresetClosed
-	}
-	return errors.Join(p.health.Err(), p.mover.Health(), p.declarer.Health())
 }
 
 // Close closes the preset's connections, Subscribers and Publishers, and does not wait for running handlers.

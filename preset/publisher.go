@@ -69,7 +69,7 @@ func (p *Preset) newPublisher(s source) (*Publisher, error) {
 
 	open, shutDown := context.WithCancel(p.open)
 	pub := &Publisher{inner: inner, shutDown: shutDown, closed: make(chan struct{})}
-	unwatch := p.health.Watch(inner.Health)
+	unwatch := p.publishers.Watch(inner.Health)
 	closeWhenDone := func() {
 		defer close(pub.closed)
 		<-open.Done()

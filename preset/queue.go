@@ -23,7 +23,7 @@ func (p *Preset) unknownQueue(topic string) *pipeline.Queue {
 // foreignQueue is for a handler on another Pub/Sub, which no subscription of the preset's reports on.
 func (p *Preset) foreignQueue(topic string) *pipeline.Queue {
 	q := p.unknownQueue(topic)
-	p.health.Watch(q.Health)
+	p.subscriptions.Watch(q.Health)
 	return q
 }
 

@@ -55,7 +55,7 @@ func (p *Preset) newSubscriber(s source) (*Subscriber, error) {
 	sub := &Subscriber{
 		configFor:     func(topic string) consumer.Config { return p.consumerConfig(s, connection, topic) },
 		connection:    connection,
-		registry:      &p.health,
+		registry:      &p.subscriptions,
 		closed:        make(chan struct{}),
 		subscriptions: map[*consumer.Subscription]struct{}{},
 	}

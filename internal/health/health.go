@@ -12,22 +12,30 @@ import (
 // ErrIdle is the answer of a check whose part has stopped on purpose. It then counts as absent.
 var ErrIdle = errors.New("nothing is subscribed, and nothing publishes")
 
-// Registry holds the checks of subscriptions and publishers. Its zero value is ready for use.
+// Registry holds the checks of subscriptions, or of publishers. Its zero value is ready for use.
 type Registry struct {
 	mu     sync.Mutex
 	checks []*func() error
+	used   bool
 }
 
 // Watch adds a check, until stop is called. The check must not block.
 func (r *Registry) Watch(check func() error) (stop func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.checks = append(r.checks, &check)
+	r.checks, r.used = append(r.checks, &check), true
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.checks = slices.DeleteFunc(r.checks, func(other *func() error) bool { return other == &check })
 	}
+}
+
+// Used reports whether there has ever been a check.
+func (r *Registry) Used() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.used
 }
 
 // Err joins the checks' errors. With no active check it is ErrIdle.

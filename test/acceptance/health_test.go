@@ -116,6 +116,17 @@ func TestHealthIsGreenOnlyWhileSomethingIsSubscribed(t *testing.T) {
 	})
 }
 
+func TestAnOpenPublisherDoesNotHideThatConsumingHasEnded(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		s := f.start(succeed)
+		f.newPublisher(s.rabbit)
+		require.NoError(t, s.rabbit.Health())
+
+		require.NoError(t, s.router.Close())
+		s.awaitIllness("every subscription has ended")
+	})
+}
+
 func TestHealthNamesALostConnectionUntilItIsBack(t *testing.T) {
 	onEachReconnecting(t, drivers, func(_ *testing.T, f *fixture, proxy *testbroker.Proxy) {
 		s := f.start(succeed)

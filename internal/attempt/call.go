@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -13,7 +14,10 @@ import (
 	"github.com/spillway/spillway/internal/guard"
 )
 
-var errNacked = errors.New("the handler nacked the message")
+var (
+	errNacked    = errors.New("the handler nacked the message")
+	errNilOutput = errors.New("the handler returned a nil message")
+)
 
 // Clone returns a message that shares nothing with msg. Watermill's Copy shares the payload.
 func Clone(ctx context.Context, msg *message.Message) *message.Message {
@@ -65,7 +69,10 @@ func (c *call) run(h message.HandlerFunc, msg *message.Message) ([]*message.Mess
 func (c *call) invoke(h message.HandlerFunc) {
 	guard.Run(func() (err error) {
 		c.produced, err = h(c.twin)
-		return cmp.Or(err, c.failedCall())
+		if err = cmp.Or(err, c.failedCall()); err == nil && slices.Contains(c.produced, nil) {
+			return errNilOutput // The router would panic on it, at every delivery.
+		}
+		return err
 	}, func(err error) {
 		c.err = err
 		close(c.done)

@@ -598,3 +598,19 @@ func TestAPublishToABrokerThatIsGoneFailsAndShowsInHealth(t *testing.T) {
 	testbroker.Eventually(t, "health is green", func() bool { return healthOf(rabbit) == nil })
 	assert.NoError(t, publisher.Publish(receipts, message.NewMessage("receipt", nil)))
 }
+
+func TestANilOutputIsAFailureOfTheHandler(t *testing.T) {
+	onEach(t, onV2, func(t *testing.T, f *fixture) {
+		f.fill(1)
+		s := f.prepare()
+		publisher, err := s.rabbit.(*preset.Preset).NewPublisher()
+		require.NoError(t, err)
+		s.router.AddHandler("handler", f.topic, s.subscriber, f.Name("receipts"), publisher, func(*message.Message) ([]*message.Message, error) {
+			return []*message.Message{nil}, nil
+		})
+		s.run()
+		assert.ErrorContains(t, f.await(recoverer.Republished, 1)[0].Err, "nil message")
+		f.finish(s)
+		f.assertDepths(0, 1, 0)
+	})
+}

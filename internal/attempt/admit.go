@@ -101,6 +101,7 @@ func (r *Round) leave(s *State, ticket outage.Ticket, err error) outage.Action {
 		Evidence:     evidenceOf(s, err),
 		Message:      s.Delivered,
 		Err:          err,
+		RetryAfter:   min(MarkOf(err).After, DefaultMaxRetryAfter),
 		CanMove:      s.CanMove,
 		FirstFailure: s.FirstFailedAt.IsZero(),
 		ProbedAt:     s.ProbedAt,

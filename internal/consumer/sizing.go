@@ -82,6 +82,16 @@ func (s *Subscription) wantedPrefetch() (prefetch int, demandChanged <-chan stru
 	return max(s.Consume.Qos.PrefetchCount, int(s.raised.Load())), demandChanged
 }
 
+// takesOnlyProbes reports whether an outage has cut the prefetch to one message.
+func (s *Subscription) takesOnlyProbes() bool {
+	breaker := s.breaker.Load()
+	if breaker == nil || s.Queue.RetriesInPlace() || s.AutoDelete {
+		return false
+	}
+	demand, _ := breaker.Demand()
+	return demand == outage.One
+}
+
 // awaitDemand returns the next session's prefetch, once the handler is not paused by hand or ctx has ended.
 func (s *Subscription) awaitDemand(ctx context.Context) int {
 	for {

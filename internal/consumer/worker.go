@@ -84,6 +84,10 @@ func (n *session) receive() (raw amqp.Delivery, open bool) {
 func (n *session) handle(d *delivery) (replaced bool) {
 	for {
 		v := n.deliver(d)
+		// Back at the head of the queue, it would be the only probe for as long as it is requeued.
+		if v == requeue && n.takesOnlyProbes() && d.Renew(n.intake) == nil {
+			v = ack
+		}
 		if v != again {
 			n.settle(d, v)
 			return d.finish()

@@ -25,6 +25,8 @@ type Result struct {
 	Evidence Evidence
 	Message  *message.Message
 	Err      error
+	// RetryAfter is the wait that Err asks for, which no probe cuts short.
+	RetryAfter time.Duration
 
 	// CanMove is true if the message can go to the tail of its queue. Plain errors of one that cannot start no pause.
 	CanMove bool
@@ -66,6 +68,7 @@ func (b *Breaker) Leave(ticket Ticket, result Result) Action {
 	defer b.unlockAndAnnounce()
 	if b.Stale(ticket) {
 		if result.Evidence == Unavailable || suspicious && b.down {
+			b.putOffProbe(result.RetryAfter)
 			return Wait
 		}
 		return Charge
@@ -78,6 +81,7 @@ func (b *Breaker) Leave(ticket Ticket, result Result) Action {
 		return b.judgeProbe(result, suspicious)
 	case result.Evidence == Unavailable, suspicious && b.completesRun(result):
 		b.setPause(true, b.manual, result)
+		b.putOffProbe(result.RetryAfter)
 		return WaitFirst
 	case result.Evidence == Succeeded:
 		if b.window++; b.window >= fullWindow {
@@ -114,7 +118,15 @@ func (b *Breaker) judgeProbe(result Result, suspicious bool) Action {
 	case result.Evidence == Unavailable:
 		return WaitFirst
 	case suspicious:
+		b.putOffProbe(result.RetryAfter)
 		return MoveOn
 	}
 	return Charge
+}
+
+// putOffProbe is for a call that is not charged, whose message has no backoff of its own. ParkProbe outranks it.
+func (b *Breaker) putOffProbe(wait time.Duration) {
+	if due := b.clock.Now().Add(wait); wait > 0 && !b.parkProbe && due.After(b.nextProbe) {
+		b.nextProbe = due
+	}
 }

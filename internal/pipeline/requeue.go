@@ -12,8 +12,10 @@ import (
 	"github.com/spillway/spillway/internal/backoff"
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/guard"
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/mover"
+	"github.com/spillway/spillway/internal/text"
 	"github.com/spillway/spillway/internal/wire"
 )
 
@@ -126,9 +128,14 @@ func (q *Queue) needsRenewal(headers amqp.Table) bool {
 func (d *Delivery) makeWayForNextProbe(s *attempt.State) bool {
 	live, release := flow.WithoutDeadline(s.Context())
 	defer release()
-	return d.copyToTail(live, func(headers amqp.Table) {
+	err := d.copyToTail(live, func(headers amqp.Table) {
 		headers[header.ProbedAt] = s.Clock.Now().UTC().Format(time.RFC3339Nano)
-	}) == nil
+	})
+	if err != nil && !s.ShuttingDown() {
+		d.Queue.logger.Error("A failed probe cannot make way for the next message; if the fault is its own, ParkProbe gets past it", guard.Loggable(err),
+			watermill.LogFields{"handler_name": d.handler.name, "queue": d.Queue.Queue, "message_uuid": text.Line(d.id(), 255)})
+	}
+	return err == nil
 }
 
 // Detain sends a copy to the side queue of the crash limit, with its count of crashes.

@@ -1,0 +1,83 @@
+package acceptance
+
+import (
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/preset"
+	"github.com/spillway/spillway/recoverer"
+)
+
+func TestAProbeThatIsRequeuedDoesNotKeepItsHandlerPaused(t *testing.T) {
+	for name, failure := range map[string]error{"by the handler": middleware.Requeue(errDown), "by the recoverer": errDown} {
+		t.Run(name, func(t *testing.T) {
+			onEachQueueType(t, onV2, func(t *testing.T, f *fixture) {
+				const backlog = 10
+				f.probeQuickly()
+				f.settings.Prefetch, f.settings.Recoverer = 5, preset.Requeue
+				f.fill(backlog)
+				bank := unavailable()
+				f.start(func(msg *message.Message) error {
+					if err := bank.call(msg); err != nil || msg.UUID != "0" {
+						return err
+					}
+					return failure
+				})
+				bank.awaitRefusals(t, 5)
+				if f.driver.own {
+					f.AwaitDepth(f.queue, backlog-1)
+				}
+				bank.up.Store(true)
+				f.await(recoverer.Handled, backlog-1)
+			})
+		})
+	}
+}
+
+func TestAProbeThatCannotMakeWayIsNamed(t *testing.T) {
+	onEach(t, onV2, func(t *testing.T, f *fixture) {
+		f.probeQuickly()
+		f.settings.Outage.After = 1
+		f.config.Queue.Arguments = table{"x-queue-type": "classic", "x-max-length": 3, "x-overflow": "reject-publish"}
+		require.NoError(t, f.initialize())
+		full := make(chan struct{})
+		s := f.start(func(msg *message.Message) error {
+			if msg.UUID != "bad" {
+				return nil
+			}
+			<-full
+			return errDown
+		})
+		f.send(order("bad"))
+		f.awaitUnsettled(1)
+		healthy := f.fillUp()
+		close(full)
+
+		testbroker.Eventually(t, "the log names the probe", func() bool { return len(f.logged("cannot make way")) > 0 })
+		assert.Contains(t, f.logged("cannot make way")[0], "message_uuid:bad")
+		require.True(t, s.pauser().ParkProbe("handler"))
+		f.await(recoverer.Handled, healthy)
+		f.finish(s)
+		f.assertDepths(0, 0, 1)
+	})
+}
+
+func TestProbesKeepTheWaitThatAnErrorAsksFor(t *testing.T) {
+	onEach(t, onV2, func(t *testing.T, f *fixture) {
+		const wait = 100 * ms
+		f.probeQuickly()
+		f.settings.Outage.After = 1
+		f.fill(1)
+		bank := &dependency{err: middleware.RetryAfter(errDown, wait)}
+		f.start(bank.call)
+		bank.awaitRefusals(t, 4)
+		bank.up.Store(true)
+		f.await(recoverer.Handled, 1)
+		f.assertPaced("0", wait)
+	})
+}

@@ -85,7 +85,7 @@ func (n *session) handle(d *delivery) (replaced bool) {
 	for {
 		v := n.deliver(d)
 		// Back at the head of the queue, it would be the only probe for as long as it is requeued.
-		if v == requeue && n.takesOnlyProbes() && d.Renew(n.intake) == nil {
+		if v == requeue && n.takesOnlyProbes() && d.GiveWay(n.intake) == nil {
 			v = ack
 		}
 		if v != again {

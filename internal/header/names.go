@@ -36,6 +36,8 @@ const (
 	RoundAttempts = prefix + "round-attempts"
 	// ProbedAt is when the message last failed as the probe of an outage.
 	ProbedAt = prefix + "probed-at"
+	// Priority is that of a probe whose copy has none, so as to get behind every other message.
+	Priority = prefix + "priority"
 	// MovedFrom names the parking queue whose own consumer failed on the message.
 	MovedFrom = prefix + "moved-from"
 	// Dropped lists the headers that had to go for the copy to fit in a frame.

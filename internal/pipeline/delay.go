@@ -62,7 +62,7 @@ func (h *handler) delayOrRecover(ctx context.Context, failure recoverer.Failure)
 }
 
 func (d *Delivery) delay(ctx context.Context, wait time.Duration, edit func(amqp.Table)) (queue string, err error) {
-	highPriority := d.Raw.Priority >= topology.HighPriority
+	highPriority := wire.Priority(&d.Raw) >= topology.HighPriority
 	to := d.Queue.Waiting(wait, highPriority)
 	_, err = d.move(ctx, mover.Copy{To: to, Edit: edit, Whole: true})
 	if highPriority && broker.IsRefusal(err) {

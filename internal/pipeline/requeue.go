@@ -129,6 +129,7 @@ func (d *Delivery) makeWayForNextProbe(s *attempt.State) bool {
 	live, release := flow.WithoutDeadline(s.Context())
 	defer release()
 	err := d.copyToTail(live, func(headers amqp.Table) {
+		wire.SetPriorityAside(headers, &d.Raw)
 		headers[header.ProbedAt] = s.Clock.Now().UTC().Format(time.RFC3339Nano)
 	})
 	if err != nil && !s.ShuttingDown() {
@@ -136,6 +137,11 @@ func (d *Delivery) makeWayForNextProbe(s *attempt.State) bool {
 			watermill.LogFields{"handler_name": d.handler.name, "queue": d.Queue.Queue, "message_uuid": text.Line(d.id(), 255)})
 	}
 	return err == nil
+}
+
+// GiveWay is Renew for a probe that is requeued, which must get behind messages of a lower priority too.
+func (d *Delivery) GiveWay(ctx context.Context) error {
+	return d.copyToTail(ctx, func(headers amqp.Table) { wire.SetPriorityAside(headers, &d.Raw) })
 }
 
 // Detain sends a copy to the side queue of the crash limit, with its count of crashes.

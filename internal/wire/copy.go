@@ -3,6 +3,8 @@ package wire
 
 import (
 	"maps"
+	"math"
+	"strconv"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -42,15 +44,20 @@ func Copy(d amqp.Delivery, frameSize int, edit func(amqp.Table)) (copied amqp.Pu
 		headers[header.UserID] = d.UserId
 	}
 
+	delete(headers, header.Priority)
 	if edit != nil {
 		edit(headers)
+	}
+	priority := Priority(&d)
+	if _, setAside := headers[header.Priority]; setAside {
+		priority = 0
 	}
 	copied = amqp.Publishing{
 		Headers:         headers,
 		ContentType:     d.ContentType,
 		ContentEncoding: d.ContentEncoding,
 		DeliveryMode:    amqp.Persistent,
-		Priority:        d.Priority,
+		Priority:        priority,
 		CorrelationId:   d.CorrelationId,
 		ReplyTo:         d.ReplyTo,
 		MessageId:       d.MessageId,
@@ -62,6 +69,21 @@ func Copy(d amqp.Delivery, frameSize int, edit func(amqp.Table)) (copied amqp.Pu
 	return copied, fit(copied, frameSize)
 }
 
+// Priority returns the priority that d was first published with.
+func Priority(d *amqp.Delivery) uint8 {
+	if setAside, ok := d.Headers[header.Priority]; ok && IsReturning(d.Headers) {
+		return uint8(min(header.Count(setAside), math.MaxUint8))
+	}
+	return d.Priority
+}
+
+// SetPriorityAside is an edit for Copy, which then waits behind all other messages. The next copy has the priority again.
+func SetPriorityAside(headers amqp.Table, of *amqp.Delivery) {
+	if priority := Priority(of); priority > 0 {
+		headers[header.Priority] = strconv.Itoa(int(priority))
+	}
+}
+
 // IsReturning reports whether these are the headers of a copy on its way back to a handler: retried, requeued or replayed.
 func IsReturning(headers amqp.Table) bool {
 	_, copied := headers[header.Format]
@@ -69,11 +91,11 @@ func IsReturning(headers amqp.Table) bool {
 	return copied && !parked
 }
 
-// Restore gives a returning copy the route and the expiration that it was first published with.
+// Restore gives a returning copy the route, the expiration and the priority that it was first published with.
 func Restore(d amqp.Delivery) amqp.Delivery {
 	if IsReturning(d.Headers) {
 		d.Exchange, d.RoutingKey = OriginalRoute(d)
-		d.Expiration = header.String(d.Headers[header.Expiration])
+		d.Expiration, d.Priority = header.String(d.Headers[header.Expiration]), Priority(&d)
 	}
 	return d
 }

@@ -1,6 +1,7 @@
 package acceptance
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -37,6 +38,37 @@ func TestAProbeThatIsRequeuedDoesNotKeepItsHandlerPaused(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestBadMessagesOfAHighPriorityMakeWayForOtherProbesAndKeepTheirPriority(t *testing.T) {
+	onEach(t, onV2, func(t *testing.T, f *fixture) {
+		const bad, healthy, priority = 10, 10, 9
+		f.probeQuickly()
+		f.settings.Outage.After, f.settings.Prefetch = 2, 1
+		f.config.Queue.Arguments = table{"x-queue-type": "classic", "x-max-priority": priority}
+		require.NoError(t, f.initialize())
+		messages := numbered(bad + healthy)
+		for i := range bad {
+			messages[i].Priority = priority
+		}
+		f.send(messages...)
+
+		s := f.start(func(msg *message.Message) error {
+			if number, _ := strconv.Atoi(msg.UUID); number >= bad {
+				return nil
+			}
+			delivery, _ := preset.DeliveryFromCtx(msg.Context())
+			assert.EqualValues(t, priority, delivery.Priority)
+			return errDown
+		})
+		f.await(recoverer.Handled, healthy)
+		for _, parked := range f.Take(f.errorQueue, bad) {
+			assert.EqualValues(t, priority, parked.Priority)
+			assert.NotContains(t, parked.Headers, "spillway-priority")
+		}
+		f.finish(s)
+		f.assertDepths(0, 0, 0)
+	})
 }
 
 func TestAProbeThatCannotMakeWayIsNamed(t *testing.T) {

@@ -221,3 +221,15 @@ func TestUnderManualAckATimeoutEndsTheWaitForAVerdict(t *testing.T) {
 		assert.ErrorContains(t, got.Err, "no verdict")
 	})
 }
+
+func TestAttemptsAreCountedThroughAnAckModeAndACopyOfTheMessage(t *testing.T) {
+	retrying := middleware.Retry{}.Middleware(func(*message.Message) ([]*message.Message, error) { return nil, errDown })
+	copying := func(msg *message.Message) ([]*message.Message, error) {
+		copied := msg.Copy()
+		copied.SetContext(msg.Context())
+		return retrying(copied)
+	}
+	for name, mode := range map[string]message.HandlerMiddleware{"manual": middleware.ManualAck, "none": middleware.AckFirst(1)} {
+		assert.Equal(t, 3, deliver(t.Context(), parking, mode(copying)).Attempts, name)
+	}
+}

@@ -64,7 +64,8 @@ func Enclosing(msg *message.Message) *State {
 
 // Recovering is Enclosing for a State that makes no attempts itself, and leaves them to the middleware inside it.
 func Recovering(msg *message.Message) *State {
-	if scopeOf(msg.Context()).twin != nil {
+	// An ack mode makes a twin too, but it numbers no attempt.
+	if s := scopeOf(msg.Context()); s.twin != nil && s.number > 0 {
 		return Running(msg)
 	}
 	return Enclosing(msg)

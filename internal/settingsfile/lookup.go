@@ -49,8 +49,11 @@ func (r *reader) keyOf(e entry) (*Key, error) {
 	if key := find(r.Keys, name); key != nil {
 		return key, nil
 	}
-	if err := r.explain(name); err != nil {
+	if err := explain(r.Keys, name); err != nil {
 		return nil, err
+	}
+	if section, _, _ := strings.Cut(name, "."); isNear(section, "queues") {
+		return nil, didYouMean("queues")
 	}
 	return nil, errors.New("unknown key")
 }
@@ -111,11 +114,11 @@ func (r *reader) queueKeyOf(e entry) (*Key, error) {
 func QueueKeyName(queue, key string) string { return "queues." + queue + "." + key }
 
 // explain returns an error if the unknown name is a misspelling of a key or section, or would be one at another indentation.
-func (r *reader) explain(name string) error {
-	if parts := listItem.FindStringSubmatch(name); parts != nil && find(r.Keys, parts[1]) != nil {
+func explain(keys []Key, name string) error {
+	if parts := listItem.FindStringSubmatch(name); parts != nil && find(keys, parts[1]) != nil {
 		return errors.New("write a list, or in a .properties file number the items in order from [0]")
 	}
-	for _, key := range r.Keys {
+	for _, key := range keys {
 		section, _, _ := strings.Cut(key.name, ".")
 		_, leaf, _ := strings.Cut(key.path, ".")
 		switch {
@@ -124,9 +127,6 @@ func (r *reader) explain(name string) error {
 		case isNear(name, section):
 			return didYouMean(section)
 		}
-	}
-	if section, _, _ := strings.Cut(name, "."); isNear(section, "queues") {
-		return didYouMean("queues")
 	}
 	return nil
 }

@@ -61,8 +61,12 @@ func Read(file []byte, schema Schema) (Result, error) {
 			return Result{}, err
 		}
 	}
+	entries := slices.Concat(documents...)
+	if err := r.findUnchosenListener(entries); err != nil {
+		return Result{}, err
+	}
 	if len(r.byField) == 0 {
-		return r.result, r.findStrayKey(slices.Concat(documents...))
+		return r.result, r.findStrayKey(entries)
 	}
 	return r.result, nil
 }

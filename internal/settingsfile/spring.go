@@ -69,7 +69,7 @@ func (r *reader) chooseListener(documents [][]entry) error {
 	}
 	// The type is not a setting of ours.
 	delete(r.byField, typeKey.field)
-	return r.findUnchosenListener(slices.Concat(documents...))
+	return nil
 }
 
 func parseListenerType(value string) (string, error) {
@@ -81,6 +81,10 @@ func parseListenerType(value string) (string, error) {
 
 // findUnchosenListener catches a file whose listener settings are all for another type than the one that it chooses.
 func (r *reader) findUnchosenListener(entries []entry) (err error) {
+	// Under the default type, a file that gives other settings has merely left a section unused.
+	if r.listener == simpleListener && len(r.byField) > 0 {
+		return nil
+	}
 	for _, e := range entries {
 		listener, name, ok := splitListenerKey(e.path)
 		switch {
@@ -120,14 +124,16 @@ func (r *reader) springKeyOf(e entry) (*Key, error) {
 		return nil, requireEmpty(e)
 	}
 
-	key := find(r.Keys, ourName(listener, name))
+	// An application may keep keys of its own among Spring's.
+	keys := slices.DeleteFunc(slices.Clone(r.Keys), func(k Key) bool { return k.everyday })
+	key := find(keys, ourName(listener, name))
 	switch {
 	case key != nil && key.inSpring:
 		return key, nil
 	case key != nil:
 		return nil, fmt.Errorf("it is not one of Spring's keys; put it under %q", ourRoot)
 	}
-	if err := r.explain(name); err != nil {
+	if err := explain(keys, name); err != nil {
 		return nil, err
 	}
 	return nil, errIgnored

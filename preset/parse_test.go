@@ -302,7 +302,6 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		listener + ".simpel: {prefetch: 1}":                            `did you mean "simple"?`,
 		listener + ".prefetch: 1":                                      `it belongs under "` + spring,
 		listener + ".retry: {enabled: false}":                          `it belongs under "` + spring,
-		listener + ".direct.prefetch: 1":                               "no effect while the listener's type is simple",
 		listener + ": {type: direct, simple.prefetch: 1}":              "no effect while the listener's type is direct",
 		"spring.profiles: a\n" + listener + ".type: direct":            "profiles are not supported",
 		"a=1\n# b \\\nc=2\\\n3\nspillway.prefetch=x":                   "line 5: spillway.prefetch: expected a whole number",
@@ -339,4 +338,16 @@ func FuzzParseSettings(f *testing.F) {
 		_, err = preset.Definitions(amqp.NewDurableQueueConfig("amqp://127.0.0.1"), settings, []string{"orders"})
 		assert.NoError(t, err, "settings that parse are valid")
 	})
+}
+
+func TestAFileThatHasNoneOfOurSettingsMayUseTheirEverydayNames(t *testing.T) {
+	for _, file := range []string{
+		"allow-unroutable: true", "finish-on-disconnect: true", "topology.policy-priority: 3",
+		"spring.rabbitmq.listener.simple: {addresses: a, after: b, priorities: c}",
+		"spring.rabbitmq.listener.direct.prefetch: 1",
+	} {
+		settings, err := preset.ParseSettings([]byte(file))
+		require.NoError(t, err, file)
+		assert.Equal(t, preset.DefaultSettings(), settings, file)
+	}
 }

@@ -81,8 +81,8 @@ func parseListenerType(value string) (string, error) {
 
 // findUnchosenListener catches a file whose listener settings are all for another type than the one that it chooses.
 func (r *reader) findUnchosenListener(entries []entry) (err error) {
-	// Under the default type, a file that gives other settings has merely left a section unused.
-	if r.listener == simpleListener && len(r.byField) > 0 {
+	// Under the default type, another type's section is merely unused, and gets a warning.
+	if r.listener == simpleListener {
 		return nil
 	}
 	for _, e := range entries {

@@ -194,8 +194,13 @@ func (d *Declarer) repairError() error {
 	return nil
 }
 
-// Health returns what the latest repair could not mend, and any queue that has lately vanished.
-func (d *Declarer) Health() error { return errors.Join(d.repairError(), d.vanished.Err()) }
+// Health returns why no repair can be made or what the latest one could not mend, and any queue that has lately vanished.
+func (d *Declarer) Health() error {
+	if err := d.connection.Health(); err != nil {
+		return errors.Join(fmt.Errorf("cannot check the topology: %w", err), d.vanished.Err())
+	}
+	return errors.Join(d.repairError(), d.vanished.Err())
+}
 
 // Unconsumed reports whether the latest repair found messages in a work queue, and no consumer.
 func (d *Declarer) Unconsumed(queue string) bool {

@@ -2,7 +2,10 @@ package acceptance
 
 import (
 	"context"
+	"errors"
+	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -283,4 +286,28 @@ func testAMemoryAlarm(t *testing.T, node *testbroker.Node) {
 		f.await(recoverer.Republished, 1)
 		s.awaitRecovery()
 	}
+}
+
+func TestHealthNamesATopologyConnectionThatCannotBeOpenedAgain(t *testing.T) {
+	f := on(t, spillways)
+	var first atomic.Pointer[net.Conn]
+	var full atomic.Bool
+	f.config.Connection.AmqpConfig = &amqp091.Config{Dial: func(network, address string) (net.Conn, error) {
+		if full.Load() {
+			return nil, errors.New("too many connections")
+		}
+		socket, err := net.Dial(network, address)
+		first.CompareAndSwap(nil, &socket)
+		return socket, err
+	}}
+	s := f.start(succeed)
+	f.send(order("one"))
+	f.await(recoverer.Handled, 1)
+
+	full.Store(true)
+	require.NoError(t, (*first.Load()).Close())
+	s.awaitIllness("cannot check the topology", "too many connections")
+
+	full.Store(false)
+	testbroker.Eventually(t, "health is green", func() bool { return s.rabbit.Health() == nil })
 }

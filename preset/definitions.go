@@ -3,6 +3,7 @@ package preset
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
@@ -19,8 +20,8 @@ func Definitions(config amqp.Config, settings Settings, topics []string, options
 	if err != nil {
 		return nil, err
 	}
-	if err := validateConfig(config); err != nil {
-		return nil, err
+	if err := config.ValidateSubscriber(); err != nil {
+		return nil, fmt.Errorf("invalid amqp.Config: %w", err)
 	}
 	if len(topics) == 0 {
 		return nil, errors.New("no topic is given")

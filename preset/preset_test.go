@@ -63,3 +63,8 @@ func TestABadHandlerPolicyIsNamed(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestDefinitionsRefuseAConfigThatNamesNoQueue(t *testing.T) {
+	_, err := preset.Definitions(amqp.NewDurablePubSubConfig("amqp://rabbit", nil), preset.DefaultSettings(), []string{"orders"})
+	require.ErrorContains(t, err, "Queue.GenerateName")
+}

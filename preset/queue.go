@@ -8,6 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/internal/topology"
 )
@@ -40,6 +41,8 @@ func (p *Preset) prepare(ctx context.Context, config amqp.Config, exchange strin
 		Durable:      config.Queue.Durable,
 		AutoDelete:   config.Queue.AutoDelete,
 		Exclusive:    config.Queue.Exclusive,
+		BoundTo:      broker.Target{Exchange: exchange, RoutingKey: bindingKey(config, q.Queue)},
+		ExchangeType: config.Exchange.Type,
 		OnOwnChannel: own,
 		Build: func(channel *amqp091.Channel, arguments amqp091.Table) error {
 			config := config

@@ -79,10 +79,11 @@ func (d *Declarer) declareExchange(ctx context.Context, e Endpoint) error {
 	err := d.onNewChannel(ctx, func(channel *amqp.Channel) error {
 		return channel.ExchangeDeclare(e.Exchange, e.exchangeType(), true, false, false, false, nil)
 	})
+	topicServes := !e.Keyed && (e.Work == "" || !hasWildcard(e.RoutingKey))
 	switch {
 	case !existsInAnotherForm(err):
 		return err
-	case !strings.Contains(err.Error(), "inequivalent arg 'type'"), !e.Keyed && strings.Contains(err.Error(), "current is 'topic'"):
+	case !strings.Contains(err.Error(), "inequivalent arg 'type'"), topicServes && strings.Contains(err.Error(), "current is 'topic'"):
 		return nil
 	case e.Work != "":
 		return fmt.Errorf("%w, since only a %s exchange leads to queue %q alone: %w", ErrUnfit, e.exchangeType(), e.Queue, err)

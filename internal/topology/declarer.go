@@ -53,6 +53,7 @@ type knownEndpoint struct {
 type knownQueue struct {
 	since      time.Time
 	unconsumed bool
+	binding    binding
 }
 
 // NewDeclarer returns a Declarer on a connection that never publishes, so that a memory alarm does not stall it.
@@ -76,8 +77,10 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 	if err := d.prepareWorkQueue(ctx, plan, q); err != nil {
 		return err
 	}
+	own := binding{q.BoundTo, q.ExchangeType}
+	d.warnIfParkingIsCaught(plan, own)
 	d.mu.Lock()
-	d.queues[plan.Queue] = knownQueue{time.Now(), d.queues[plan.Queue].unconsumed}
+	d.queues[plan.Queue] = knownQueue{time.Now(), d.queues[plan.Queue].unconsumed, own}
 	d.mu.Unlock()
 
 	// The plain way home is kept in any case, for what waits in queues that were declared with it.
@@ -106,8 +109,9 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 // provide declares or checks endpoints, and has them repaired from then on.
 func (d *Declarer) provide(ctx context.Context, q WorkQueue, endpoints ...Endpoint) error {
 	for _, e := range endpoints {
-		var err error
+		err := d.checkNotCaught(e)
 		switch {
+		case err != nil:
 		case !d.mayDeclare:
 			err = d.check(ctx, e)
 		case e.Arguments == nil && q.Exclusive:
@@ -132,8 +136,8 @@ func (d *Declarer) remember(e Endpoint, err error) {
 
 // Ensure declares an endpoint that no Prepare has, such as the wait queue of one handler's policy. It is cheap for any other.
 func (d *Declarer) Ensure(ctx context.Context, e Endpoint) error {
-	if !d.mayDeclare || e.Arguments == nil {
-		return nil
+	if err := d.checkNotCaught(e); err != nil || !d.mayDeclare || e.Arguments == nil {
+		return err
 	}
 	if known, ok := d.recall(e); ok {
 		return known.err

@@ -20,6 +20,9 @@ const suggestedPriority = 100
 type WorkQueue struct {
 	VirtualHost                    string
 	Durable, AutoDelete, Exclusive bool
+	// BoundTo is the queue's binding in the user's config, if it has one, and ExchangeType the type of that exchange.
+	BoundTo      broker.Target
+	ExchangeType string
 
 	// Build declares the queue with the given arguments, and whatever goes with it.
 	Build func(*amqp.Channel, amqp.Table) error

@@ -1,11 +1,10 @@
 package doctor
 
 import (
-	"slices"
-	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/internal/topology"
 	"github.com/spillway/spillway/preset"
 )
 
@@ -84,26 +83,7 @@ func (e *exchange) routesByKey() bool {
 
 func (e *exchange) passes(b binding, key string) bool {
 	if e.Type == amqp.ExchangeTopic {
-		return matchTopic(strings.Split(b.RoutingKey, "."), strings.Split(key, "."))
+		return topology.MatchesTopic(b.RoutingKey, key)
 	}
 	return !e.routesByKey() || b.RoutingKey == key
-}
-
-// matchTopic reports whether a topic binding takes a key. In the binding, * stands for one word and # for any number.
-func matchTopic(pattern, words []string) bool {
-	// matched[n] says whether the pattern so far matches the first n words.
-	matched := make([]bool, len(words)+1)
-	matched[0] = true
-	for _, part := range pattern {
-		next := make([]bool, len(matched))
-		for n := range next {
-			if part == "#" {
-				next[n] = slices.Contains(matched[:n+1], true)
-			} else if n > 0 {
-				next[n] = matched[n-1] && (part == "*" || part == words[n-1])
-			}
-		}
-		matched = next
-	}
-	return matched[len(words)]
 }

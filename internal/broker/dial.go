@@ -28,7 +28,7 @@ func (c Config) login(ctx context.Context) (*amqp.PlainAuth, error) {
 		})
 	}, nil)
 	if err != nil {
-		return nil, fmt.Errorf("no credentials: %w", err)
+		return nil, fmt.Errorf("no credentials: %w", guard.Loggable(err))
 	}
 	return login, nil
 }

@@ -47,29 +47,30 @@ func (n *session) close() {
 // closeForSuccessor is close, but also waits until the queue has its messages back, so that the next session gets them first.
 // A quorum queue learns of a closed channel only afterwards.
 func (n *session) closeForSuccessor(ctx context.Context) {
-	before, err := n.consumers(ctx)
+	before, err := n.count(ctx)
 	n.close()
 	if n.acks.unsettled() == 0 {
 		return
 	}
 	for deadline := time.Now().Add(returnPatience); err == nil && time.Now().Before(deadline); {
-		var now int
-		if now, err = n.consumers(ctx); now < before || !flow.Sleep(returnPatience/50, ctx.Done()) {
+		var now amqp.Queue
+		if now, err = n.count(ctx); now.Consumers < before.Consumers || !flow.Sleep(returnPatience/50, ctx.Done()) {
 			return
 		}
 	}
 }
 
-func (s *Subscription) consumers(ctx context.Context) (int, error) {
-	count := make(chan int, 1)
+// count returns how many messages are ready in the queue, and how many consumers it has.
+func (s *Subscription) count(ctx context.Context) (amqp.Queue, error) {
+	counts := make(chan amqp.Queue, 1)
 	if err := s.connection.Do(ctx, func(channel *amqp.Channel) error {
 		queue, err := channel.QueueDeclarePassive(s.Queue.Queue, false, false, false, false, nil)
-		count <- queue.Consumers
+		counts <- queue
 		return err
 	}); err != nil {
-		return 0, err
+		return amqp.Queue{}, err
 	}
-	return <-count, nil
+	return <-counts, nil
 }
 
 // leftovers returns the deliveries that were prefetched or interrupted.

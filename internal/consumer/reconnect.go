@@ -16,7 +16,10 @@ const (
 	maxUnreadableWait = 30 * time.Second
 )
 
-var errPredecessor = errors.New("the ordered queue still has a consumer, which may be the lost one and hold earlier messages")
+var (
+	errPredecessor = errors.New("the ordered queue still has a consumer, which may be the lost one and hold earlier messages")
+	errUncounted   = errors.New("the ordered queue does not count the messages that the lost consumer held, and may be recovering")
+)
 
 // reconnecting is what a subscription remembers between sessions. Only its run uses it.
 type reconnecting struct {
@@ -27,6 +30,8 @@ type reconnecting struct {
 	logged          string
 	standingBy      bool
 	meetsUnreadable bool
+	// lostMessages is set if a session that had unsettled messages was lost, until the next one opens.
+	lostMessages bool
 	// predecessorSeenAt is when checkPredecessor began to wait, or zero.
 	predecessorSeenAt time.Time
 }
@@ -36,9 +41,12 @@ func (s *Subscription) noteLoss(lost *session, cause error) {
 	if timedOut || lost.settledAny.Load() || time.Since(lost.openedAt) > stableAfter {
 		s.failures, s.logged = 0, ""
 	}
-	if errors.Is(cause, errCancelled) {
+	// A cancel means that the queue was deleted, or has taken its messages back.
+	cancelled := errors.Is(cause, errCancelled)
+	if cancelled {
 		s.offsets.forget()
 	}
+	s.lostMessages = !cancelled && lost.acks.unsettled() > 0
 	s.noteFailure("Consuming has stopped, and will resume", cause)
 }
 
@@ -120,24 +128,30 @@ func (s *Subscription) checkPredecessor(ctx context.Context) error {
 	if !s.Queue.Ordered || s.Queue.IsStream() || s.Consume.Exclusive || s.Queue.Arguments["x-single-active-consumer"] == true {
 		return nil
 	}
-	consumers, err := s.consumers(ctx)
-	switch {
+	var doubt error
+	switch queue, err := s.count(ctx); {
 	case broker.IsRefusal(err):
 		return nil // Opening the session mends that, or explains it.
-	case err != nil || consumers == 0:
+	case err != nil:
 		return err
+	case queue.Consumers > 0:
+		doubt = errPredecessor
+	case queue.Messages == 0 && s.lostMessages:
+		doubt = errUncounted // The broker answers with zeros for a quorum queue whose leader is slow.
+	default:
+		return nil
 	}
 	if s.predecessorSeenAt.IsZero() {
 		s.predecessorSeenAt = time.Now()
 	}
 	if time.Since(s.predecessorSeenAt) > reconnectGrace {
-		return nil // It is another process.
+		return nil // Another process consumes the queue, or has emptied it.
 	}
-	return errPredecessor
+	return doubt
 }
 
 func (s *Subscription) noteResumption() {
-	s.predecessorSeenAt = time.Time{}
+	s.predecessorSeenAt, s.lostMessages = time.Time{}, false
 	if s.trouble.Swap(nil) != nil {
 		now := time.Now()
 		s.resumedAt.Store(&now)

@@ -28,12 +28,14 @@ func (b binding) catches(e Endpoint) bool {
 	case amqp.ExchangeDirect:
 		return b.RoutingKey == e.RoutingKey
 	case amqp.ExchangeTopic:
-		return matchesTopic(strings.Split(b.RoutingKey, "."), strings.Split(e.RoutingKey, "."))
+		return MatchesTopic(b.RoutingKey, e.RoutingKey)
 	}
 	return false
 }
 
-func matchesTopic(pattern, words []string) bool {
+// MatchesTopic reports whether a topic binding takes a key. In the binding, * stands for one word and # for any number.
+func MatchesTopic(binding, key string) bool {
+	pattern, words := strings.Split(binding, "."), strings.Split(key, ".")
 	// matched[i] says whether the pattern so far matches the first i words.
 	matched := make([]bool, len(words)+1)
 	matched[0] = true

@@ -56,7 +56,7 @@ func TestAClusterLosesANodeUnderLoadAndEveryAckedInputHasItsOutput(t *testing.T)
 		depths, err := survivor.Ctl("list_queues", "name", "messages")
 		return err == nil && strings.Contains(depths, fmt.Sprintf("%s\t0\n", f.queue))
 	})
-	testbroker.Eventually(t, "health is green", func() bool { return healthOf(s.rabbit) == nil })
+	testbroker.Eventually(t, "health is green", func() bool { return s.rabbit.Health() == nil })
 	s.stop()
 
 	outputs := map[string]int{}

@@ -76,7 +76,7 @@ func TestAServiceMovesToAnotherNodeWhenItsOwnIsLost(t *testing.T) {
 			continue
 		}
 		assert.Contains(t, bodiesOf(f.Take(receipts, f.Depth(receipts))), "after")
-		testbroker.Eventually(t, "health is green", func() bool { return healthOf(s.rabbit) == nil })
+		testbroker.Eventually(t, "health is green", func() bool { return s.rabbit.Health() == nil })
 	})
 }
 
@@ -151,12 +151,12 @@ func TestConnectionsOnABrokerThatChanges(t *testing.T) {
 		proxy.Down()
 		ctl(t, "change_password", "billing", "second")
 		password.Store("second")
-		require.Error(t, healthOf(s.rabbit))
+		require.Error(t, s.rabbit.Health())
 		proxy.Up()
 		f.send(order("payment"))
 
 		f.AwaitDepth(receipts, 1)
-		testbroker.Eventually(t, "health is green", func() bool { return healthOf(s.rabbit) == nil })
+		testbroker.Eventually(t, "health is green", func() bool { return s.rabbit.Health() == nil })
 	})
 
 	t.Run("in a memory alarm publishes fail and keep no memory, and consuming goes on", func(t *testing.T) {
@@ -181,7 +181,7 @@ func TestConnectionsOnABrokerThatChanges(t *testing.T) {
 			return err != nil
 		})
 		require.ErrorIs(t, err, preset.ErrBlocked)
-		require.ErrorIs(t, healthOf(s.rabbit), preset.ErrBlocked)
+		require.ErrorIs(t, s.rabbit.Health(), preset.ErrBlocked)
 
 		const callers = 50
 		var publishing sync.WaitGroup
@@ -206,7 +206,7 @@ func TestConnectionsOnABrokerThatChanges(t *testing.T) {
 
 		ctl(t, "set_vm_memory_high_watermark", "0.6")
 		f.await(recoverer.Rejected, 1)
-		testbroker.Eventually(t, "health is green", func() bool { return healthOf(s.rabbit) == nil })
+		testbroker.Eventually(t, "health is green", func() bool { return s.rabbit.Health() == nil })
 		assert.NoError(t, publisher.Publish(receipts, message.NewMessage("last", nil)))
 	})
 }

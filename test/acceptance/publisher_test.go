@@ -32,10 +32,7 @@ import (
 // publishingPreset is what the presets for v2 and v3 have in common for publishing.
 type publishingPreset interface {
 	NewPublisher() (*preset.Publisher, error)
-	Health() error
 }
-
-func healthOf(rabbit frontDoor) error { return rabbit.(publishingPreset).Health() }
 
 func (f *fixture) newPublisher(rabbit frontDoor) *preset.Publisher {
 	publisher, err := rabbit.(publishingPreset).NewPublisher()
@@ -365,12 +362,12 @@ func TestAnInputWhoseOutputsAnotherPublisherFailsIsNotReportedAsHandled(t *testi
 		f.send(order("payment"))
 
 		f.await(recoverer.Requeued, 3)
-		assert.Error(t, healthOf(s.rabbit))
+		assert.Error(t, s.rabbit.Health())
 		f.assertPaced("payment", pause)
 
 		publisher.mended.Store(true)
 		f.await(recoverer.Handled, 1)
-		testbroker.Eventually(t, "health is green", func() bool { return healthOf(s.rabbit) == nil })
+		testbroker.Eventually(t, "health is green", func() bool { return s.rabbit.Health() == nil })
 	})
 }
 
@@ -452,7 +449,7 @@ func TestAServiceThatOnlyPublishesNeedsNoQueue(t *testing.T) {
 			rabbit := f.openPreset()
 			publisher := f.newPublisher(rabbit)
 
-			require.NoError(t, healthOf(rabbit))
+			require.NoError(t, rabbit.Health())
 			require.NoError(t, publisher.Publish(receipts, message.NewMessage("receipt", nil)))
 			assert.ErrorIs(t, publisher.Publish(f.Name("missing"), message.NewMessage("lost", nil)), preset.ErrUnroutable)
 			assert.Equal(t, 1, f.Depth(receipts))
@@ -588,14 +585,14 @@ func TestAPublishToABrokerThatIsGoneFailsAndShowsInHealth(t *testing.T) {
 
 	proxy.Down()
 	testbroker.Eventually(t, "health is red", func() bool { return publisher.Health() != nil })
-	assert.ErrorIs(t, healthOf(rabbit), preset.ErrUnreachable)
+	assert.ErrorIs(t, rabbit.Health(), preset.ErrUnreachable)
 	err := publisher.Publish(receipts, message.NewMessage("receipt", nil))
 	assert.ErrorIs(t, err, preset.ErrUnreachable)
 	assert.NotErrorIs(t, err, preset.ErrOutcomeUnknown)
 	assert.Equal(t, 1.0, publishes(middleware.PublishUnreachable))
 
 	proxy.Up()
-	testbroker.Eventually(t, "health is green", func() bool { return healthOf(rabbit) == nil })
+	testbroker.Eventually(t, "health is green", func() bool { return rabbit.Health() == nil })
 	assert.NoError(t, publisher.Publish(receipts, message.NewMessage("receipt", nil)))
 }
 

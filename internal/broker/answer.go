@@ -67,7 +67,7 @@ func (p *Publisher) applyAnswer(l *lane, m *publish, acked bool, closed error) {
 	case closed != nil:
 		p.channelClosed(l, m, closed)
 	case !acked:
-		p.finish(m, ErrRefused, time.Now())
+		p.finish(m, ErrNacked, time.Now())
 	case l.returned(m):
 		p.finish(m, ErrUnroutable, time.Now())
 	default:

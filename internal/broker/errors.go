@@ -11,6 +11,8 @@ var (
 	ErrUnroutable = errors.New("no queue is bound to receive it")
 	ErrRefused    = errors.New("the broker refused it (is the queue full?)")
 	ErrTooLarge   = errors.New("the message is too large")
+	// ErrNacked is the ErrRefused of a queue that is full, or has no leader just now.
+	ErrNacked = Mark(errors.New(ErrRefused.Error()), ErrRefused)
 )
 
 // Why the broker gave no answer. One error can be several of these.

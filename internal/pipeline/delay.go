@@ -42,23 +42,31 @@ func (h *handler) delayOrRecover(ctx context.Context, failure recoverer.Failure)
 
 	record := d.record(failure)
 	record.Kind, record.Stack = "", ""
-	destination, err := d.delay(ctx, wait, func(headers amqp.Table) {
+	edit := func(headers amqp.Table) {
 		record.Write(headers)
 		headers[header.RetryCount] = int64(retries)
 		delete(headers, header.RoundAttempts)
 		if inRound > 0 {
 			headers[header.RoundAttempts] = int64(inRound)
 		}
-	})
-	switch {
+	}
+	var destination string
+	send := func() (err error) {
+		destination, err = d.delay(ctx, wait, edit)
+		return err
+	}
+	switch err := d.outlastRefusal(s, send(), send); {
 	case err == nil:
 		return recoverer.Verdict{Outcome: recoverer.Delayed, Destination: destination}, nil
+	case errors.Is(err, broker.ErrNacked) && s.ShuttingDown():
+		return recoverer.Verdict{Outcome: recoverer.Requeued}, nil
 	case broker.IsRefusal(err), errors.Is(err, mover.ErrNoRoom):
 		// Requeued, it would fail like this for ever. And the policy's recoverer might discard it, with rounds to go.
 		failed := recoverer.Func(func(context.Context, recoverer.Failure) (recoverer.Verdict, error) { return recoverer.Verdict{}, err })
 		return recoverer.Chain(failed, recoverer.Func(Republish)).Recover(ctx, failure)
+	default:
+		return recoverer.Verdict{}, err
 	}
-	return recoverer.Verdict{}, err
 }
 
 func (d *Delivery) delay(ctx context.Context, wait time.Duration, edit func(amqp.Table)) (queue string, err error) {

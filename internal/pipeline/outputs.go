@@ -178,7 +178,10 @@ func (d *Delivery) decideFailedOutputs(s *attempt.State, err error) attempt.Even
 func (d *Delivery) outlastBrokerOutage(s *attempt.State, err error, publish func() error) error {
 	// Held back, inputs that are acked already would fill the memory.
 	canWait := !flow.Closed(d.Message.Acked())
-	for pause := d.handler.RequeuePause; canWait && broker.IsUnanswered(err); err = publish() {
+	for pause := d.handler.RequeuePause; canWait; err = publish() {
+		if err = d.outlastRefusal(s, err, publish); !broker.IsUnanswered(err) {
+			break
+		}
 		d.Queue.noteStuck(d.id(), "waits for its outputs to be published", err, pause)
 		s.Report(attempt.Event{Outcome: recoverer.Retried, Attempts: s.Attempts, Err: err, Wait: pause})
 		if !s.Wait(pause) {

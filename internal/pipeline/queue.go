@@ -33,9 +33,11 @@ type Queue struct {
 	logger watermill.LoggerAdapter
 
 	stuck, earlyReturn health.Notice
-	timeouts           timeouts
-	renewing           atomic.Bool
-	warnReordered      sync.Once
+	// lastingRefusal is no fault of health. It spares messages the wait for a queue that is full.
+	lastingRefusal health.Notice
+	timeouts       timeouts
+	renewing       atomic.Bool
+	warnReordered  sync.Once
 }
 
 // NewQueue returns the Queue of a plan.

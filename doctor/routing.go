@@ -1,7 +1,6 @@
 package doctor
 
 import (
-
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/topology"

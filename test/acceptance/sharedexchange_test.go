@@ -12,13 +12,13 @@ import (
 )
 
 // bindWorkQueue has the fixture's config bind the work queue to an exchange, which it declares.
-func (f *fixture) bindWorkQueue(exchange, kind, key string) {
+func (f *fixture) bindWorkQueue(exchange, key string) {
 	f.config.Exchange.GenerateName = func(string) string { return exchange }
-	f.config.Exchange.Type, f.config.Exchange.Durable = kind, true
+	f.config.Exchange.Type, f.config.Exchange.Durable = "topic", true
 	f.config.QueueBind.GenerateRoutingKey = func(string) string { return key }
 	other := f.Name("other")
 	f.DeclareQueue(other, nil)
-	f.Bind(exchange, kind, "other", other)
+	f.Bind(exchange, "topic", "other", other)
 }
 
 var versionTwo = []driver{watermills, spillways}
@@ -45,10 +45,10 @@ func TestAWorkQueueWhoseBindingWouldCatchItsOwnRetriesIsRefused(t *testing.T) {
 		f.retryOnceAfter(10 * ms)
 		f.waitQueue("10ms")
 		f.settings.Topology.RetryExchange = f.Name("events")
-		f.bindWorkQueue(f.Name("events"), "topic", "orders.#")
+		f.bindWorkQueue(f.Name("events"), "orders.#")
 		require.NoError(t, f.initialize())
 
-		f.bindWorkQueue(f.Name("events"), "topic", "#")
+		f.bindWorkQueue(f.Name("events"), "#")
 		require.ErrorContains(t, f.initialize(), "name another topology.retry-exchange")
 	})
 }
@@ -60,7 +60,7 @@ func TestARetryOfOneHandlerThatItsQueuesBindingWouldCatchIsParkedOnce(t *testing
 		f.options = append(f.options, preset.ForHandler("handler", patient))
 		f.waitQueue("10ms")
 		f.settings.Topology.RetryExchange = f.Name("events")
-		f.bindWorkQueue(f.Name("events"), "topic", "#")
+		f.bindWorkQueue(f.Name("events"), "#")
 		s := f.start(fail)
 		f.send(order("one"))
 
@@ -74,11 +74,11 @@ func TestARetryOfOneHandlerThatItsQueuesBindingWouldCatchIsParkedOnce(t *testing
 func TestAWorkQueueWhoseBindingCatchesParkedMessagesIsWarnedOf(t *testing.T) {
 	onEach(t, versionTwo, func(t *testing.T, f *fixture) {
 		const warning = "comes back to it"
-		f.bindWorkQueue(f.settings.Topology.Error.Exchange, "topic", "orders.*")
+		f.bindWorkQueue(f.settings.Topology.Error.Exchange, "orders.*")
 		require.NoError(t, f.initialize())
 		assert.Empty(t, f.logged(warning))
 
-		f.bindWorkQueue(f.settings.Topology.Error.Exchange, "topic", "*")
+		f.bindWorkQueue(f.settings.Topology.Error.Exchange, "*")
 		require.NoError(t, f.initialize())
 		assert.Len(t, f.logged(warning), 1)
 	})

@@ -72,7 +72,7 @@ func fullScenarios() []scenario {
 		{"order/quorum", 1, own(topology.Quorum, concurrency(16), ordered), twice, burst},
 		{"cluster/competing", 3, own(topology.Quorum, concurrency(8), delayedRetry), leaders, clusterBurst},
 		{"cluster/order", 3, own(topology.Quorum, concurrency(16), ordered, singleActiveConsumer, withInbox), leaders, clusterBurst},
-		{"ack-before-confirm", 1, own(topology.Classic, concurrency(16), ackBeforeConfirm), []fault{killConsumer}, burst},
+		{"ack-before-confirm", 1, own(topology.Classic, concurrency(16), ackBeforeConfirm), []fault{killConsumer, cut}, burst},
 	}
 }
 

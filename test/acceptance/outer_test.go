@@ -54,8 +54,8 @@ func TestAnOpenCircuitBreakerNeitherSpinsNorUsesUpTheDeliveryLimit(t *testing.T)
 		started := time.Now()
 		f.send(order("one"))
 		f.await(recoverer.Handled, 1)
-		// Every third delivery is only replaced by a copy.
-		assert.GreaterOrEqual(t, time.Since(started), refusals*2/3*pause)
+		// Every second delivery is only replaced by a copy.
+		assert.GreaterOrEqual(t, time.Since(started), refusals/2*pause)
 		f.finish(s)
 		f.assertDepths(0, 0, 0)
 		assert.Len(t, f.callsOf("one"), 1)

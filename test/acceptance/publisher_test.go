@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/metrics"
 	"github.com/spillway/spillway/middleware"
@@ -247,9 +248,11 @@ func TestAFailedOutputParksItsInputInEveryAckMode(t *testing.T) {
 	}
 }
 
-// ackAndIssueReceipt is issueReceipt for manual mode.
+// ackAndIssueReceipt is issueReceipt for manual mode. It waits for its ack to reach
+// the subscriber, since that of a handler which returns at once may be left until after the publish.
 func ackAndIssueReceipt(msg *message.Message) ([]*message.Message, error) {
 	msg.Ack()
+	<-attempt.StateFrom(msg.Context()).Message.Acked()
 	return issueReceipt(msg)
 }
 

@@ -70,8 +70,8 @@ func fullScenarios() []scenario {
 		{"spillway/inbox", 1, own(topology.Quorum, concurrency(8), delayedRetry, withInbox, finishOnDisconnect), twice, burst},
 		{"order/classic", 1, own(topology.Classic, concurrency(16), ordered), thrice, burst},
 		{"order/quorum", 1, own(topology.Quorum, concurrency(16), ordered), twice, burst},
-		{"cluster/competing", 3, own(topology.Quorum, concurrency(8), delayedRetry), leaders, clusterBurst},
-		{"cluster/order", 3, own(topology.Quorum, concurrency(16), ordered, singleActiveConsumer, withInbox), leaders, clusterBurst},
+		{"cluster/competing", 3, own(topology.Quorum, concurrency(8), delayedRetry, defaultPause), leaders, clusterBurst},
+		{"cluster/order", 3, own(topology.Quorum, concurrency(16), ordered, singleActiveConsumer, withInbox, defaultPause), leaders, clusterBurst},
 		{"ack-before-confirm", 1, own(topology.Classic, concurrency(16), ackBeforeConfirm), []fault{killConsumer, cut}, burst},
 	}
 }
@@ -125,6 +125,9 @@ func concurrency(handlers int) feature {
 func statefulRetry(c *serviceConfig) {
 	c.Settings.Retry.Stateless, c.Settings.Retry.InitialInterval = false, 50*time.Millisecond
 }
+
+// defaultPause is for a cluster, whose elections cannot be shortened. The wait for a queue that refuses messages meanwhile grows with the pause.
+func defaultPause(c *serviceConfig) { c.Settings.RequeuePause = preset.DefaultSettings().RequeuePause }
 
 // crashLimit is above a scenario's kills of the consumer: each is charged to whichever suspect is running.
 func crashLimit(c *serviceConfig) { c.Settings.CrashLimit = 5 }

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// patience is how long anything may take before it counts as a hang.
-	patience       = 90 * time.Second
+	// patience is how long anything may take before it counts as a hang. A publisher's idle channel can take two minutes to close.
+	patience       = 150 * time.Second
 	reportInterval = 15 * time.Second
 	pollInterval   = 100 * time.Millisecond
 )

@@ -60,13 +60,19 @@ func (n *session) makeRoom(setAside int) {
 	}
 }
 
-// wantedPrefetch returns 0 for no consumer at all, and a channel that is closed when the handler's demand may have changed.
-func (s *Subscription) wantedPrefetch() (prefetch int, demandChanged <-chan struct{}) {
-	demand := outage.All
+// demand returns how much of the queue the handler wants, and a channel that is closed when that may have changed.
+func (s *Subscription) demand() (outage.Demand, <-chan struct{}) {
+	breaker := s.breaker.Load()
 	// Giving messages back could reorder keys, and a queue that deletes itself needs its consumer.
-	if breaker := s.breaker.Load(); breaker != nil && !s.Queue.RetriesInPlace() && !s.AutoDelete {
-		demand, demandChanged = breaker.Demand()
+	if breaker == nil || s.Queue.RetriesInPlace() || s.AutoDelete {
+		return outage.All, nil
 	}
+	return breaker.Demand()
+}
+
+// wantedPrefetch returns 0 for no consumer at all, and the channel that demand returns.
+func (s *Subscription) wantedPrefetch() (prefetch int, demandChanged <-chan struct{}) {
+	demand, demandChanged := s.demand()
 	// A queue that expires when it is unused needs one too.
 	if demand == outage.None && s.Queue.Arguments["x-expires"] != nil {
 		demand = outage.One
@@ -84,11 +90,7 @@ func (s *Subscription) wantedPrefetch() (prefetch int, demandChanged <-chan stru
 
 // takesOnlyProbes reports whether an outage has cut the prefetch to one message.
 func (s *Subscription) takesOnlyProbes() bool {
-	breaker := s.breaker.Load()
-	if breaker == nil || s.Queue.RetriesInPlace() || s.AutoDelete {
-		return false
-	}
-	demand, _ := breaker.Demand()
+	demand, _ := s.demand()
 	return demand == outage.One
 }
 

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -85,7 +86,7 @@ func (n *session) handle(d *delivery) (replaced bool) {
 	for {
 		v := n.deliver(d)
 		// Back at the head of the queue, it would be the only probe for as long as it is requeued.
-		if v == requeue && n.takesOnlyProbes() && d.GiveWay(n.intake) == nil {
+		if v == requeue && n.takesOnlyProbes() && d.GiveWay(n.intake, time.Time{}) {
 			v = ack
 		}
 		if v != again {

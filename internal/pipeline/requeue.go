@@ -124,24 +124,27 @@ func (q *Queue) needsRenewal(headers amqp.Table) bool {
 	return q.renewing.Load()
 }
 
-// makeWayForNextProbe sends a message that has failed as a probe to the tail, and reports whether it could.
+// makeWayForNextProbe is GiveWay for a probe that has failed, which is marked as one.
 func (d *Delivery) makeWayForNextProbe(s *attempt.State) bool {
 	live, release := flow.WithoutDeadline(s.Context())
 	defer release()
-	err := d.copyToTail(live, func(headers amqp.Table) {
-		wire.SetPriorityAside(headers, &d.Raw)
-		headers[header.ProbedAt] = s.Clock.Now().UTC().Format(time.RFC3339Nano)
-	})
-	if err != nil && !s.ShuttingDown() {
-		d.Queue.logger.Error("A failed probe cannot make way for the next message; if the fault is its own, ParkProbe gets past it", guard.Loggable(err),
-			watermill.LogFields{"handler_name": d.handler.name, "queue": d.Queue.Queue, "message_uuid": text.Line(d.id(), 255)})
-	}
-	return err == nil
+	return d.GiveWay(live, s.Clock.Now())
 }
 
-// GiveWay is Renew for a probe that is requeued, which must get behind messages of a lower priority too.
-func (d *Delivery) GiveWay(ctx context.Context) error {
-	return d.copyToTail(ctx, func(headers amqp.Table) { wire.SetPriorityAside(headers, &d.Raw) })
+// GiveWay sends a probe's copy behind the messages of every priority, and reports whether it could. The original must then be acked.
+// failedAt is zero for a probe that was only requeued.
+func (d *Delivery) GiveWay(ctx context.Context, failedAt time.Time) bool {
+	err := d.copyToTail(ctx, func(headers amqp.Table) {
+		wire.SetPriorityAside(headers, &d.Raw)
+		if !failedAt.IsZero() {
+			headers[header.ProbedAt] = failedAt.UTC().Format(time.RFC3339Nano)
+		}
+	})
+	if err != nil && !flow.Closed(d.Stopping) && !flow.Cancelled(ctx) {
+		d.Queue.logger.Error("A failed probe cannot make way for the next message; if the fault is its own, ParkProbe gets past it", guard.Loggable(err),
+			watermill.LogFields{"handler_name": d.state.Handler, "queue": d.Queue.Queue, "message_uuid": text.Line(d.id(), 255)})
+	}
+	return err == nil
 }
 
 // Detain sends a copy to the side queue of the crash limit, with its count of crashes.

@@ -145,7 +145,9 @@ func (s *Subscription) checkPredecessor(ctx context.Context) error {
 		s.predecessorSeenAt = time.Now()
 	}
 	if time.Since(s.predecessorSeenAt) > reconnectGrace {
-		return nil // Another process consumes the queue, or has emptied it.
+		// Most likely another process consumes the queue, or has emptied it.
+		s.Logger.Error("The wait for the lost consumer's messages is over, and keys may be out of order", doubt, nil)
+		return nil
 	}
 	return doubt
 }

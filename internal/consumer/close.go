@@ -13,6 +13,8 @@ import (
 const (
 	// emptyAfter is how long the broker has to send nothing for the queue to count as empty.
 	emptyAfter = 100 * time.Millisecond
+	// ackPatience is how long a queue that is not empty gets to take the last acks.
+	ackPatience = 2 * time.Second
 	// returnPatience is how long a queue gets to notice that a consumer has gone.
 	returnPatience = 500 * time.Millisecond
 )
@@ -32,9 +34,8 @@ func (n *session) close() {
 		nearLimit := slices.DeleteFunc(leftovers, func(d amqp.Delivery) bool { return !n.Queue.NearLimit(d.Headers) })
 		// From this version on, a nack does not count toward the delivery limit.
 		nackIsFree := n.link.AtLeast(4, 3)
-		// A channel forgets a burst of acks that a quorum queue has not taken yet. A cancel waits for them.
-		mayBurst := n.Concurrency > 1
-		if (len(nearLimit) > 0 || nackIsFree || mayBurst) && n.channel.Cancel(n.tag, false) == nil {
+		// A closed channel forgets the acks that a quorum queue has not taken yet. A cancel waits for them.
+		if (len(nearLimit) > 0 || nackIsFree || n.mayHaveAcksPending()) && n.channel.Cancel(n.tag, false) == nil {
 			n.renew(nearLimit)
 			if nackIsFree {
 				_ = n.channel.Nack(0, true, true)
@@ -73,9 +74,25 @@ func (s *Subscription) count(ctx context.Context) (amqp.Queue, error) {
 	return <-counts, nil
 }
 
-// leftovers returns the deliveries that were prefetched or interrupted.
-// Once they fill the prefetch again, the queue has taken every ack.
+// mayHaveAcksPending is false once the prefetch is full again, which shows that the queue has taken every ack.
+func (n *session) mayHaveAcksPending() bool {
+	return n.receivedAny.Load() && n.acks.unsettled() < n.prefetch
+}
+
+// queueIsBehind tells a queue that is slow to take acks, as on a busy disk, from one that has nothing to send.
+func (n *session) queueIsBehind(ctx context.Context) bool {
+	// A stream counts the messages that were read, too.
+	if !n.mayHaveAcksPending() || n.Queue.IsStream() {
+		return false
+	}
+	queue, err := n.count(ctx)
+	return err == nil && queue.Messages > 0
+}
+
+// leftovers returns the deliveries that were prefetched or interrupted, once they fill the prefetch or the queue is empty.
 func (n *session) leftovers() []amqp.Delivery {
+	ctx, cancel := context.WithTimeout(context.Background(), ackPatience)
+	defer cancel()
 	n.mu.Lock()
 	leftovers := slices.Clone(n.unhandled)
 	n.mu.Unlock()
@@ -88,7 +105,9 @@ func (n *session) leftovers() []amqp.Delivery {
 			n.acks.track(delivery.DeliveryTag)
 			leftovers = append(leftovers, delivery)
 		case <-time.After(emptyAfter):
-			return leftovers
+			if !n.queueIsBehind(ctx) {
+				return leftovers
+			}
 		}
 	}
 	return leftovers

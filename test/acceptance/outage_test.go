@@ -56,6 +56,7 @@ func TestTroubleInTheBroker(t *testing.T) {
 
 	t.Run("the largest message size is lowered", func(t *testing.T) { testALoweredMessageSize(t, node) })
 	t.Run("an ordered queue's leader is silent at a reconnect", func(t *testing.T) { testOrderWithASilentLeader(t, node) })
+	t.Run("a restart while the disk stalls repeats no work", func(t *testing.T) { testARestartWhileTheDiskStalls(t, node) })
 	t.Run("a memory alarm stops parking", func(t *testing.T) { testAMemoryAlarm(t, node) })
 
 	t.Run("the broker is killed under load", func(t *testing.T) {

@@ -1,9 +1,12 @@
 package acceptance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"maps"
 	"os"
 	"slices"
@@ -31,6 +34,7 @@ func TestMain(m *testing.M) {
 	if job := os.Getenv(crashJobEnv); job != "" {
 		runCrashingConsumer(job)
 	}
+	log.SetOutput(io.Discard) // Watermill's conformance suite logs so much that it would bury a failure.
 	var leaks []goleak.Option
 	if os.Getenv("GORACE") == noRaceReports {
 		// Watermill's subscriber leaves this behind if it is closed while it reconnects.
@@ -286,9 +290,26 @@ func (f *fixture) awaitUnsettled(n int) {
 	})
 }
 
+// countablePrefetch is the largest at which Watermill's subscriber loses no ack when it closes its channel.
+// The broker holds acks back once a quorum queue has 32 unanswered, and its deliveries can run a prefetch ahead of its answers.
+const countablePrefetch = 15
+
+// prefetchToCount sets the prefetch for a test that ends in assertDepths.
+func (f *fixture) prefetchToCount(prefetch int) {
+	if f.settings.Prefetch = prefetch; f.mayLoseAcks() {
+		f.settings.Prefetch = countablePrefetch
+	}
+}
+
+func (f *fixture) mayLoseAcks() bool {
+	quorum := cmp.Or[any](f.config.Queue.Arguments["x-queue-type"], f.settings.Topology.QueueType) == "quorum"
+	return !f.driver.own && quorum && cmp.Or(f.settings.Prefetch, f.config.Consume.Qos.PrefetchCount) > countablePrefetch
+}
+
 // assertDepths checks where the messages are, once the consumer has stopped.
 func (f *fixture) assertDepths(work, errors, dead int) {
 	f.t.Helper()
+	require.False(f.t, f.mayLoseAcks(), "handled messages may be back in the queue: use prefetchToCount")
 	testbroker.Eventually(f.t, "the consumer is gone", func() bool { return f.Inspect(f.queue).Consumers == 0 })
 	f.AwaitDepth(f.queue, work)
 	f.AwaitDepth(f.errorQueue, errors)

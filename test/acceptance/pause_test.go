@@ -69,7 +69,8 @@ func TestAnOutagePausesTheBacklogChargesNothingAndKeepsTheOrder(t *testing.T) {
 	onEachQueueType(t, onV2, func(t *testing.T, f *fixture) {
 		const backlog, probes = 3000, 50
 		f.probeQuickly()
-		f.settings.Prefetch, f.settings.DelayedRetry = 100, []time.Duration{time.Hour}
+		f.prefetchToCount(100)
+		f.settings.DelayedRetry = []time.Duration{time.Hour}
 		wait := f.waitQueue("1h")
 		f.fill(backlog)
 		bank := unavailable()
@@ -103,7 +104,8 @@ func TestARunOfPlainErrorsParksOnlyAFewHoweverLongItLasts(t *testing.T) {
 	onEachQueueType(t, onV2, func(t *testing.T, f *fixture) {
 		const backlog, after, concurrency = 200, 5, 8
 		f.probeQuickly()
-		f.settings.Outage.After, f.settings.Prefetch = after, 50
+		f.prefetchToCount(50)
+		f.settings.Outage.After = after
 		if f.driver.own {
 			f.settings.Concurrency = concurrency
 		}
@@ -141,7 +143,8 @@ func TestARunOfBadMessagesEndsParkedWithNobodysHelp(t *testing.T) {
 	onEachQueueType(t, onV2, func(t *testing.T, f *fixture) {
 		const bad, healthy = 50, 100
 		f.probeQuickly()
-		f.settings.Outage.After, f.settings.Prefetch = 5, 20
+		f.prefetchToCount(20)
+		f.settings.Outage.After = 5
 		f.fill(bad + healthy)
 		s := f.start(func(msg *message.Message) error {
 			if number, _ := strconv.Atoi(msg.UUID); number < bad {

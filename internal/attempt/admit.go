@@ -118,6 +118,8 @@ func evidenceOf(s *State, err error) outage.Evidence {
 	switch MarkOf(err).Directive {
 	case Unavailable:
 		return outage.Unavailable
+	case Requeue:
+		return outage.Requeued
 	case Unmarked, RetryLater:
 		if !flow.Closed(s.Stopping) {
 			return outage.Failed

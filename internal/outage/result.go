@@ -12,6 +12,8 @@ type Evidence int
 const (
 	// Nothing is shown by a call that was not made, was interrupted, or failed for a reason of the message's own.
 	Nothing Evidence = iota
+	// Requeued is a call that has asked for its message again. It shows nothing either, but ParkProbe counts it as a failure.
+	Requeued
 	// Succeeded shows that the dependency is up.
 	Succeeded
 	// Failed is a plain error, which may be the dependency's fault or the message's.
@@ -104,7 +106,7 @@ func (b *Breaker) judgeProbe(result Result, suspicious bool) Action {
 	case result.Evidence == Succeeded:
 		b.setPause(false, b.manual, result)
 		return Charge
-	case result.Evidence == Nothing:
+	case result.Evidence == Nothing, result.Evidence == Requeued && !b.parkProbe:
 		return Charge
 	case b.parkProbe:
 		b.parkProbe = false

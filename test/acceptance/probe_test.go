@@ -99,6 +99,29 @@ func TestAProbeThatCannotMakeWayIsNamed(t *testing.T) {
 	})
 }
 
+func TestARequeuedProbeThatCannotMakeWayIsNamed(t *testing.T) {
+	f := on(t, spillways)
+	f.probeQuickly()
+	f.config.Queue.Arguments = table{"x-queue-type": "classic", "x-max-length": 3, "x-overflow": "reject-publish"}
+	bank := unavailable()
+	s := f.start(func(msg *message.Message) error {
+		if err := bank.call(msg); err != nil || msg.UUID != "bad" {
+			return err
+		}
+		return middleware.Requeue(errDown)
+	})
+	f.send(order("bad"))
+	bank.awaitRefusals(t, 5)
+	healthy := f.fillUp()
+	bank.up.Store(true)
+
+	testbroker.Eventually(t, "the log names the probe", func() bool { return len(f.logged("cannot make way")) > 0 })
+	assert.Contains(t, f.logged("cannot make way")[0], "message_uuid:bad")
+	require.True(t, s.pauser().ParkProbe("handler"))
+	f.await(recoverer.Handled, healthy)
+	assert.Equal(t, 1, f.parked())
+}
+
 func TestProbesKeepTheWaitThatAnErrorAsksFor(t *testing.T) {
 	onEach(t, onV2, func(t *testing.T, f *fixture) {
 		const wait = 100 * ms

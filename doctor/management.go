@@ -54,6 +54,9 @@ func newManagement(config Config) (*management, error) {
 
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config.TLS.Clone()}
 	if config.TLS == nil {
+		if (uri.CertFile == "") != (uri.KeyFile == "") {
+			return nil, errors.New("the URL must name both certfile and keyfile, or neither")
+		}
 		if transport.TLSClientConfig, err = broker.Certificates(uri); err != nil {
 			return nil, err
 		}

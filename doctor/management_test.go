@@ -18,6 +18,13 @@ func TestTheManagementAddressAndLoginComeFromTheAMQPURL(t *testing.T) {
 	}
 }
 
+func TestHalfAClientCertificateIsRefused(t *testing.T) {
+	for _, query := range []string{"certfile=ops.pem", "keyfile=ops.key"} {
+		_, err := newManagement(Config{URL: "amqps://rabbit/?" + query})
+		assert.ErrorContains(t, err, "certfile and keyfile", query)
+	}
+}
+
 func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 	for _, config := range []Config{
 		{URL: "http://ops:s3cret@rabbit"},

@@ -312,6 +312,8 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"a=1\n=s3cret":                                                 "line 2: the key is missing",
 		"password=s3cret\\user":                                        "line 1: a backslash starts no valid escape",
 		"password: *s3cret":                                            "unknown anchor",
+		"spillway.prefetch=amqp://ada:s3cret@broker/":                  `not "amqp://…@broker/"`,
+		"spillway.recoverer=amqp://ada:s3cret@broker/":                 `is "amqp://…@broker/"`,
 		"spillway: &loop {<<: *loop}":                                  "aliases refer to themselves",
 		"#" + strings.Repeat("x", 1<<20):                               "the limit is 1 MiB",
 	} {

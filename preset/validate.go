@@ -59,7 +59,7 @@ func (c *checks) require(ok bool, key, rule string, value any) {
 
 func (c *checks) requireBecause(other string, ok bool, key, rule string, value any) {
 	if !ok {
-		*c = append(*c, &settingError{fieldOf(key), key, fmt.Sprintf("must %s, but is %q", rule, text.Cut(fmt.Sprint(value), 60)), other})
+		*c = append(*c, &settingError{fieldOf(key), key, fmt.Sprintf("must %s, but is %q", rule, text.Refused(fmt.Sprint(value))), other})
 	}
 }
 

@@ -44,8 +44,8 @@ It runs until it is interrupted, and logs each action.`,
 	flags.Var(textFlag(&o.config.ManagementURL), "management-url", "the management plugin's `URL`, for the wait queues and the doctor's findings")
 	flags.Var(textFlag(&o.settingsFile), "settings", "the service's settings `FILE`, if it renames queues")
 	// This hides the root's flag, which takes one queue.
-	flags.VarP(listFlag(&o.config.Queues), "queue", "q", "show this `QUEUE` of failed messages; may be repeated (default error.queue and dlx_queue)")
-	flags.Var(listFlag(&o.config.WaitQueues), "wait-queue", "show the depth of this wait `QUEUE`; may be repeated")
+	flags.VarP(queuesFlag(&o.config.Queues), "queue", "q", "show this `QUEUE` of failed messages; may be repeated (default error.queue and dlx_queue)")
+	flags.Var(queuesFlag(&o.config.WaitQueues), "wait-queue", "show the depth of this wait `QUEUE`; may be repeated")
 	flags.Var(textFlag(&o.config.ReplayExchange), "exchange", "replay through this direct `EXCHANGE`, and not the default one")
 	flags.Var(positiveFlag(&o.config.MaxMessages), "max-messages", "hold at most `N` messages of a queue (default 500000)")
 	_ = command.MarkFlagFilename("settings")

@@ -38,9 +38,9 @@ messages are at risk, or if something could not be checked.`,
 	flags := command.Flags()
 	flags.Var(textFlag(&o.config.ManagementURL), "management-url", "the management plugin's `URL` (default the broker's host, on port 15672, or 15671 for amqps)")
 	flags.Var(textFlag(&o.settingsFile), "settings", "the service's settings `FILE`, if it renames queues or exchanges")
-	flags.Var(listFlag(&o.config.WorkQueues), "work-queue", "check only this `QUEUE` and those that serve it; may be repeated")
+	flags.Var(queuesFlag(&o.config.WorkQueues), "work-queue", "check only this `QUEUE` and those that serve it; may be repeated")
 	// This hides the root's flag, which takes one queue.
-	flags.VarP(listFlag(&o.config.ParkingQueues), "queue", "q", "check this `QUEUE` as one more parking queue; may be repeated")
+	flags.VarP(queuesFlag(&o.config.ParkingQueues), "queue", "q", "check this `QUEUE` as one more parking queue; may be repeated")
 	flags.BoolVar(&o.asJSON, "json", false, "print one JSON object")
 	flags.BoolVar(&o.fix, "fix", false, "add the bindings and policies that mend the findings, after asking")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "with --fix, do not ask")
@@ -69,13 +69,6 @@ messages are at risk, or if something could not be checked.`,
 		return err
 	}
 	return command
-}
-
-func listFlag(target *[]string) checkedFlag {
-	return checkedFlag{set: func(value string) error {
-		*target = append(*target, "")
-		return textFlag(&(*target)[len(*target)-1]).Set(value)
-	}}
 }
 
 func (a *app) runDoctor(ctx context.Context, o doctorOptions) (err error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/text"
 )
 
 // checkedFlag is a flag that refuses a bad value as it is parsed.
@@ -33,6 +34,17 @@ func textFlag(target *string) checkedFlag {
 		}
 		*target = value
 		return nil
+	}}
+}
+
+// queuesFlag adds a name each time that it is given. It refuses a URL with a login, which would be printed as a missing queue's name.
+func queuesFlag(target *[]string) checkedFlag {
+	return checkedFlag{set: func(value string) error {
+		if text.Login(value) != "" {
+			return errors.New("it must be a queue's name, not a URL")
+		}
+		*target = append(*target, "")
+		return textFlag(&(*target)[len(*target)-1]).Set(value)
 	}}
 }
 

@@ -42,7 +42,7 @@ func run(ctx context.Context, t *terminal, args []string) (exitCode int) {
 	}
 	root := a.rootCommand()
 	root.SetArgs(args)
-	root.SetOut(t)
+	root.SetOut(helpWriter{a})
 	root.SetErr(t.stderr)
 	return a.exit(root.ExecuteContextC(ctx))
 }

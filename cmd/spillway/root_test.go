@@ -88,11 +88,11 @@ func TestTheLoginOfAMisplacedURLIsNotQuotedBack(t *testing.T) {
 	for _, misplaced := range []string{"amqps://ada:s3cret@broker.invalid/", "https://ada:s3cret@broker.invalid", `HTTP://ada:"\/@s3cret@broker.invalid`} {
 		for _, line := range []string{
 			"URL stats", "doctor -management-url=URL", "doctor --timeout URL", "doctor --settings URL", "show URL",
-			"replay --all --dry-run --to URL", "export --output URL/parked.jsonl",
+			"replay --all --dry-run --to URL", "export --output URL/parked.jsonl", "help URL", "doctor --work-queue URL", "doctor --queue URL",
 		} {
 			got := o.run(strings.Fields(strings.Replace(line, "URL", misplaced, 1))...)
 			assert.NotContains(t, got.stdout+got.stderr, "s3cret", line)
-			assert.Contains(t, got.stderr, "…@broker.invalid", line)
+			assert.Contains(t, got.stdout+got.stderr, "…@broker.invalid", line)
 		}
 	}
 }

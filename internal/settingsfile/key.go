@@ -86,7 +86,7 @@ func scalarOf(node *yaml.Node) (string, error) {
 func parseValue[T any](value string, parse func(string) (T, error)) (T, error) {
 	parsed, err := parse(value)
 	if err != nil {
-		return parsed, fmt.Errorf("expected %w, not %q", err, text.Cut(value, 60))
+		return parsed, fmt.Errorf("expected %w, not %q", err, text.Refused(value))
 	}
 	return parsed, nil
 }

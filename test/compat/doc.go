@@ -1,2 +1,2 @@
-// Package compat tests today's code against the released commit, which testdata/release names and git provides.
+// Package compat tests today's code against each released commit, which testdata/releases names and git provides.
 package compat

@@ -29,30 +29,61 @@ func run(t *testing.T, dir string, command ...string) string {
 	return string(output)
 }
 
-// releaseCommit returns the released commit. A download or a shallow clone lacks it, which only "make test-all" takes for a failure.
-func releaseCommit(t *testing.T) string {
-	t.Helper()
-	content, err := os.ReadFile("testdata/release")
-	require.NoError(t, err)
-	commit := strings.TrimSpace(string(content))
-	if err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", commit).Run(); err != nil {
-		problem := "this needs git, and a clone with the history back to commit " + commit
-		require.NotEqual(t, "1", os.Getenv("SPILLWAY_TEST_ALL"), problem)
-		t.Skip(problem)
-	}
-	return commit
+// release is a released commit.
+type release struct {
+	commit string
+	// number counts from 1, for the oldest.
+	number int
 }
 
-func TestStoredFixturesAreThoseOfTheRelease(t *testing.T) {
-	commit := releaseCommit(t)
-	files := run(t, repository, "git", "ls-tree", "-r", "--name-only", commit)
-	fixtures := regexp.MustCompile(`(?m)^.*/testdata/.*[.-]v1\..*$`).FindAllString(files, -1)
-	require.Len(t, fixtures, 4)
-
-	moved := strings.NewReplacer("internal/acceptance/", "test/acceptance/")
-	for _, fixture := range fixtures {
-		today, err := os.ReadFile(filepath.Join(repository, moved.Replace(fixture)))
-		require.NoError(t, err)
-		assert.Equal(t, run(t, repository, "git", "cat-file", "blob", commit+":"+fixture), string(today), fixture)
+// onEachRelease runs a test for the release of this number, and for each later one.
+// A download or a shallow clone lacks the commits, which only "make test-all" takes for a failure.
+func onEachRelease(t *testing.T, from int, test func(*testing.T, release)) {
+	t.Parallel()
+	content, err := os.ReadFile("testdata/releases")
+	require.NoError(t, err)
+	for i, commit := range strings.Fields(string(content))[from-1:] {
+		t.Run(commit[:7], func(t *testing.T) {
+			t.Parallel()
+			if err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", commit).Run(); err != nil {
+				problem := "this needs git, and a clone with the history back to commit " + commit
+				require.False(t, testbroker.All(), problem)
+				t.Skip(problem)
+			}
+			test(t, release{commit, from + i})
+		})
 	}
+}
+
+// build builds a program of testdata against the release and against today's code.
+// It returns the folder with the two builds, which are named "release" and "today".
+func (r release) build(t *testing.T, program string) string {
+	builds, module := t.TempDir(), t.TempDir()
+	archive := filepath.Join(builds, "release.tar")
+	run(t, repository, "git", "archive", "--output", archive, r.commit)
+	run(t, module, "tar", "-xf", archive)
+	// From the second release on, the database drivers are in a module of the tests.
+	if r.number > 1 {
+		module = filepath.Join(module, "test")
+	}
+	require.NoError(t, os.CopyFS(filepath.Join(module, "program"), os.DirFS("testdata/"+program)))
+
+	run(t, module, "env", "GOWORK=off", "go", "build", "-o", filepath.Join(builds, "release"), "./program")
+	run(t, ".", "go", "build", "-o", filepath.Join(builds, "today"), "./testdata/"+program)
+	return builds
+}
+
+func TestStoredFixturesAreThoseOfEachRelease(t *testing.T) {
+	onEachRelease(t, 1, func(t *testing.T, r release) {
+		files := run(t, repository, "git", "ls-tree", "-r", "--name-only", r.commit)
+		fixtures := regexp.MustCompile(`(?m)^.*/testdata/.*[.-]v\d+\..*$`).FindAllString(files, -1)
+		require.Len(t, fixtures, map[int]int{1: 4, 2: 7}[r.number])
+
+		moved := strings.NewReplacer("internal/acceptance/", "test/acceptance/")
+		for _, fixture := range fixtures {
+			today, err := os.ReadFile(filepath.Join(repository, moved.Replace(fixture)))
+			require.NoError(t, err)
+			assert.Equal(t, run(t, repository, "git", "cat-file", "blob", r.commit+":"+fixture), string(today), fixture)
+		}
+	})
 }

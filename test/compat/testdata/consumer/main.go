@@ -1,5 +1,5 @@
-// Command consumer follows the script in each message's body, and prints how the message ended. It also replays.
-// It is built against the release too, so it uses only what that has. Its file name says which build it is.
+// Command consumer follows the script in each message's body, and prints how the message ended. It also replays, and prints definitions.
+// It is built against each release too, so it uses only what the first has. Its file name says which build it is.
 package main
 
 import (
@@ -26,9 +26,13 @@ import (
 var version = filepath.Base(os.Args[0])
 
 func main() {
-	if args := os.Args[2:]; os.Args[1] == "replay" {
+	switch args := os.Args[2:]; os.Args[1] {
+	case "replay":
 		replay(args[0], args[1])
-	} else {
+	case "definitions":
+		config, settings := amqp.NewDurableQueueConfig("amqp://127.0.0.1/"), must(preset.ParseSettings([]byte(args[1])))
+		fmt.Printf("%s", must(preset.Definitions(config, settings, []string{args[0]})))
+	default:
 		consume(args[0], args[1], args[2], args[3])
 	}
 }

@@ -61,6 +61,10 @@ func (f Failure) Write(headers map[string]any) {
 	set(FirstFailedAt, formatTime(f.FirstAt))
 	set(LastFailedAt, formatTime(f.LastAt))
 
+	// Not every release that may replay a parked message knows this count.
+	if f.Kind != "" {
+		delete(headers, Requeues)
+	}
 	delete(headers, Attempts)
 	if f.Attempts > 0 {
 		headers[Attempts] = int64(f.Attempts)
@@ -70,7 +74,7 @@ func (f Failure) Write(headers map[string]any) {
 // ResetBudget removes the failure and every count of attempts, so that a message starts as one that has never failed.
 func ResetBudget(headers map[string]any) {
 	Failure{}.Write(headers)
-	for _, name := range []string{RetryCount, RoundAttempts, ProbedAt} {
+	for _, name := range []string{RetryCount, RoundAttempts, Requeues, ProbedAt} {
 		delete(headers, name)
 	}
 }

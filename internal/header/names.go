@@ -34,6 +34,8 @@ const (
 	Crashes       = prefix + "crashes"
 	// RoundAttempts counts the attempts of a round that a requested wait has interrupted.
 	RoundAttempts = prefix + "round-attempts"
+	// Requeues counts the failures that were requeued, where they count toward a delivery limit.
+	Requeues = prefix + "requeues"
 	// ProbedAt is when the message last failed as the probe of an outage.
 	ProbedAt = prefix + "probed-at"
 	// Priority is that of a probe whose copy has none, so as to get behind every other message.

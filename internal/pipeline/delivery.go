@@ -79,6 +79,7 @@ type Delivery struct {
 	retries, setAside int
 	timedOut          bool
 	outputs           outputs
+	failures          requeuedFailures
 }
 
 // carrier is a context that takes a Delivery from its intake to the middleware.

@@ -38,6 +38,7 @@ type handler struct {
 }
 
 func newHandler(name string, policy Policy, config Config) *handler {
+	policy.Recoverer, policy.PoisonRecoverer = withinOwnLimit(policy.Recoverer), withinOwnLimit(policy.PoisonRecoverer)
 	h := &handler{
 		Policy: policy, name: name, stackTraces: config.StackTraces,
 		schedule: newSchedule(policy),

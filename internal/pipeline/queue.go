@@ -38,6 +38,9 @@ type Queue struct {
 	timeouts       timeouts
 	renewing       atomic.Bool
 	warnReordered  sync.Once
+
+	// RenewsEarly is set, before the first delivery, by an intake that cannot renew what it has prefetched when it stops.
+	RenewsEarly bool
 }
 
 // NewQueue returns the Queue of a plan.

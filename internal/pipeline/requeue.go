@@ -64,14 +64,20 @@ func (d *Delivery) Requeue(ctx context.Context) RequeueMode {
 	if q.RetriesInPlace() {
 		return InPlace
 	}
-	if !d.WasReturnedOften() {
+	// A Nack cannot carry a count of failures.
+	counted := d.failures.count > 0
+	if !counted && !d.WasReturnedOften() {
 		return Nack
 	}
 	err := d.Renew(ctx)
 	switch {
 	case err == nil:
 		return Copied
-	case !q.NearLimit(d.Raw.Headers), errors.Is(err, broker.ErrClosed), ctx.Err() != nil:
+	case errors.Is(err, broker.ErrClosed), ctx.Err() != nil:
+		return Nack
+	case counted:
+		return InPlace
+	case !q.NearLimit(d.Raw.Headers):
 		return Nack
 	}
 	// A Nack could make the broker drop it. The queue may be full, and only the handler can make room.
@@ -87,7 +93,17 @@ func (d *Delivery) WasReturnedOften() bool {
 }
 
 // Renew sends a copy to the tail of the queue, where the broker's count of its returns starts again. The original must then be acked.
-func (d *Delivery) Renew(ctx context.Context) error { return d.copyToTail(ctx, nil) }
+func (d *Delivery) Renew(ctx context.Context) error {
+	err := d.copyToTail(ctx, nil)
+	if q := d.Queue; err == nil && q.Ordered {
+		q.warnReordered.Do(func() {
+			q.logger.Error("Messages have gone to the tail of an ordered queue, and their keys may be out of order",
+				errors.New("they were near its delivery limit; raise that, and give it in the amqp.Config as x-delivery-limit"),
+				watermill.LogFields{"queue": q.Queue})
+		})
+	}
+	return err
+}
 
 // renewIfNearLimit covers whatever has returned the message: a consumer timeout, a crash or a restart.
 // One that cannot be renewed is handled as usual.
@@ -98,30 +114,27 @@ func (d *Delivery) renewIfNearLimit() bool {
 	}
 	live, release := flow.WithoutDeadline(s.Context())
 	defer release()
-	if d.Renew(live) != nil {
-		return false
-	}
-	if q.Ordered {
-		q.warnReordered.Do(func() {
-			q.logger.Error("Messages have gone to the tail of an ordered queue, and their keys may be out of order",
-				errors.New("they were near its delivery limit; raise that, and give it in the amqp.Config as x-delivery-limit"),
-				watermill.LogFields{"queue": q.Queue})
-		})
-	}
-	return true
+	return d.Renew(live) == nil
 }
 
 // needsRenewal is true for a message near the limit, and for the returned messages that follow it.
 // Otherwise one with a lower count could stop the handler while others reach the limit behind it, in the prefetch.
 func (q *Queue) needsRenewal(headers amqp.Table) bool {
-	if q.NearLimit(headers) {
+	returns := header.Count(headers[header.DeliveryCount])
+	if q.NearLimit(headers) || q.IsDueEarly(returns) {
 		q.renewing.Store(!q.Ordered)
 		return true
 	}
-	if q.renewing.Load() && header.Count(headers[header.DeliveryCount]) == 0 {
+	if q.renewing.Load() && returns == 0 {
 		q.renewing.Store(false)
 	}
 	return q.renewing.Load()
+}
+
+// IsDueEarly reports whether RenewsEarly calls for renewal after this many returns, which is at a quarter of the limit.
+// A message that was due can end up behind fresh copies, and is then returned until those are due too. Half the limit twice would be too late.
+func (q *Queue) IsDueEarly(returns int) bool {
+	return q.RenewsEarly && !q.IsStream() && returns >= max(q.AllowedReturns()/4, 1)
 }
 
 // makeWayForNextProbe is GiveWay for a probe that has failed, which is marked as one.
@@ -167,6 +180,7 @@ func (d *Delivery) HandBack(ctx context.Context, crashes int) error {
 func (d *Delivery) copyToTail(ctx context.Context, edit func(amqp.Table)) error {
 	_, err := d.move(ctx, mover.Copy{To: d.Queue.Home(), Edit: func(headers amqp.Table) {
 		d.carryParkedState(headers)
+		d.failures.write(headers)
 		if edit != nil {
 			edit(headers)
 		}

@@ -133,6 +133,9 @@ func (p *Plan) RetriesInPlace() bool { return p.Ordered || p.IsStream() }
 // CanWait reports whether a message can spend a wait in the broker.
 func (p *Plan) CanWait() bool { return p.Queue != "" && !p.IsParking && !p.RetriesInPlace() }
 
+// AllowedReturns is the delivery limit that the queue is taken to have, if it is a quorum queue.
+func (p *Plan) AllowedReturns() int { return int(p.deliveryLimit.Load()) }
+
 // NearLimit reports whether a quorum queue has counted half of the returns that it is known to allow.
 func (p *Plan) NearLimit(headers amqp.Table) bool {
 	returns, counted := headers[header.DeliveryCount]

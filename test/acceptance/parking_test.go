@@ -228,11 +228,17 @@ func TestRequeuesNeverUseUpAQuorumQueuesDeliveryLimit(t *testing.T) {
 	}
 }
 
-func TestAConfiguredDeliveryLimitOfOneIsNotUsedUp(t *testing.T) {
+func TestAConfiguredDeliveryLimitOfOneIsNotUsedUpByRequeuesThatAreAskedFor(t *testing.T) {
 	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
 		f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-delivery-limit": int32(1)}
 		f.settings.Retry.Enabled = false
-		s := f.start(f.failUntilCall(6))
+		failing := f.failUntilCall(6)
+		s := f.start(func(msg *message.Message) error {
+			if err := failing(msg); err != nil {
+				return middleware.Requeue(err)
+			}
+			return nil
+		})
 		f.send(order("one"))
 		f.await(recoverer.Handled, 1)
 		f.finish(s)

@@ -38,6 +38,7 @@ type subscription struct {
 	channels            atomic.Int64
 	trouble, unreadable health.Notice
 	restarts            restarts
+	returns             returnEstimate
 }
 
 func (u *subscription) noteTrouble(cause error) { u.trouble.Raise("", cause, troubleShows) }
@@ -110,19 +111,23 @@ func (s *source) reconnected() {
 
 // dialer follows the subscriber's connections. The subscriber dials again at once after a loss, and not after Close.
 type dialer struct {
-	mu          sync.Mutex
-	dials, open int
-	redialling  bool
-	dialledAt   time.Time
+	mu sync.Mutex
+	// opened counts the connections so far, and open those that still are.
+	opened, open int
+	redialling   bool
+	dialledAt    time.Time
 	// patience is longer than the subscriber ever takes to dial again.
 	patience time.Duration
 }
 
 type dialFunc = func(network, address string) (net.Conn, error)
 
-func (d *dialer) around(dial dialFunc, onOpen func()) dialFunc {
+func (d *dialer) around(dial dialFunc, beforeDial func() error, onOpen func()) dialFunc {
 	return func(network, address string) (net.Conn, error) {
-		d.change(func() { d.dials, d.redialling, d.dialledAt = d.dials+1, d.open == 0, time.Now() })
+		d.change(func() { d.redialling, d.dialledAt = d.open == 0, time.Now() })
+		if err := beforeDial(); err != nil {
+			return nil, err
+		}
 		conn, err := dial(network, address)
 		if err != nil {
 			return nil, err
@@ -143,13 +148,14 @@ func (d *dialer) state() (closed, redialling bool) {
 	defer d.mu.Unlock()
 	// Closed during an outage, it simply stops dialling.
 	redialling = d.redialling && time.Since(d.dialledAt) < d.patience
-	return d.dials > 0 && d.open == 0 && !redialling, redialling
+	return !d.dialledAt.IsZero() && d.open == 0 && !redialling, redialling
 }
 
+// count is 0 if the subscriber was given a connection from elsewhere.
 func (d *dialer) count() int {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.dials
+	return d.opened
 }
 
 // socket counts as open from the end of the handshake, when the client clears its deadline.
@@ -162,7 +168,8 @@ type socket struct {
 
 func (s *socket) SetDeadline(deadline time.Time) error {
 	if deadline.IsZero() && !s.open.Swap(true) {
-		s.dialer.change(func() { s.dialer.open, s.dialer.redialling = s.dialer.open+1, false })
+		d := s.dialer
+		d.change(func() { d.opened, d.open, d.redialling = d.opened+1, d.open+1, false })
 		s.onOpen()
 	}
 	return s.Conn.SetDeadline(deadline)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -75,7 +76,7 @@ func Wrap(c Config) amqp.Config {
 		config.Queue.GenerateName = s.generateName
 	}
 	if uri, client, err := c.Dial.ForClient("subscriber"); err == nil && config.Connection.AmqpURI != "" {
-		client.Dial = s.dialer.around(client.Dial, s.reconnected)
+		client.Dial = s.dialer.around(client.Dial, s.holdBackDialIfUnreadable, s.reconnected)
 		config.Connection.AmqpURI, config.Connection.AmqpConfig, config.Connection.TLSConfig = uri, client, nil
 	}
 	s.wrapped = config.Connection
@@ -101,6 +102,7 @@ func Unwrap(config amqp.Config) amqp.Config {
 func (s *source) generateName(topic string) string {
 	name := s.AMQP.Queue.GenerateName(topic)
 	this := s.subscriptionTo(name)
+	this.returns.noteSubscribe()
 	s.stream.noteSubscribe()
 
 	s.mu.Lock()
@@ -119,7 +121,9 @@ func (s *source) subscriptionTo(queue string) *subscription {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byQueue[queue] == nil {
-		s.byQueue[queue] = &subscription{queue: s.NewQueue(queue)}
+		q := s.NewQueue(queue)
+		q.RenewsEarly = true
+		s.byQueue[queue] = &subscription{queue: q}
 	}
 	return s.byQueue[queue]
 }
@@ -142,6 +146,12 @@ func (s *source) subscriptionOf(topic string) *subscription {
 		s.byTopic[topic] = &subscription{queue: s.UnknownQueue(topic)}
 	}
 	return s.byTopic[topic]
+}
+
+func (s *source) activeSubscriptions() []*subscription {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(s.byQueue)), func(u *subscription) bool { return !u.active.Load() })
 }
 
 // soleSubscription returns nil unless there is exactly one queue.
@@ -171,6 +181,7 @@ func (b builder) BuildTopology(channel *amqp091.Channel, queue, exchange string,
 
 	s.watch.Do(func() { s.Health.Watch(s.health) })
 	this.noteStart()
+	sameConnection := this.restarts.wereLastOn(s.dialer.count())
 	s.holdBackIfUnreadable(this)
 	err := s.Prepare(config, exchange, this.queue, func(_ context.Context, work func(*amqp091.Channel) error) error {
 		return work(channel)
@@ -183,6 +194,9 @@ func (b builder) BuildTopology(channel *amqp091.Channel, queue, exchange string,
 		return err
 	}
 
+	if sameConnection {
+		s.renewBeforeRestart(this, channel)
+	}
 	this.noteConsuming()
 	if this.queue.IsStream() {
 		s.stream.notePrepared()

@@ -73,6 +73,9 @@ func Intercept(next message.HandlerFunc) message.HandlerFunc {
 		}
 		if a := inTransit.take(msg); a != nil {
 			a.Queue = a.channel.queueFor(message.SubscribeTopicFromCtx(msg.Context()))
+			if u := a.channel.subscription.Load(); u != nil {
+				u.returns.noteArrival(a.Raw.Headers)
+			}
 			if a.Fault != nil && flow.Closed(msg.Nacked()) {
 				return nil, context.Canceled // A probe, nacked in advance to detect this middleware.
 			}

@@ -3,8 +3,7 @@ package stock
 import (
 	"cmp"
 	"errors"
-	"maps"
-	"slices"
+	"fmt"
 	"sync"
 	"time"
 
@@ -33,28 +32,35 @@ type restarts struct {
 	// inARow counts the quick ones, and unreadable those that a message in this queue has caused.
 	inARow, unreadable int
 	latest             time.Time
-	dials              int
+	// connection is the dialer's count at the latest start.
+	connection int
+}
+
+func (r *restarts) wereLastOn(connection int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.connection == connection
 }
 
 // holdBackIfUnreadable is for a message that the client cannot read. That costs the subscriber its connection,
 // with no sign of the queue at fault, and it would reconnect for it ten times a second.
-func (s *source) holdBackIfUnreadable(u *subscription) {
-	r, dials := &u.restarts, s.dialer.count()
+func (s *source) holdBackIfUnreadable(u *subscription) (held bool) {
+	r, connection := &u.restarts, s.dialer.count()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer func() { r.latest, r.dials = time.Now(), dials }()
+	defer func() { r.latest, r.connection = time.Now(), connection }()
 
-	if sameConnection := dials > 0 && dials == r.dials; sameConnection || time.Since(r.latest) > restartWindow {
+	if sameConnection := connection > 0 && connection == r.connection; sameConnection || time.Since(r.latest) > restartWindow {
 		r.inARow, r.unreadable = 0, 0
-		return
+		return false
 	}
 	if r.inARow++; r.unreadable == 0 && r.inARow%suspiciousRestarts != 0 {
-		return
+		return false
 	}
 	err := s.findUnreadable(u)
 	if err == nil {
 		r.unreadable = 0
-		return
+		return false
 	}
 	if u.unreadable.Err() == nil {
 		s.Logger.Error("Consuming has stopped, and will resume", err, watermill.LogFields{"queue": u.queue.Queue})
@@ -63,6 +69,18 @@ func (s *source) holdBackIfUnreadable(u *subscription) {
 	wait := unreadableWaits.After(r.unreadable)
 	u.unreadable.Raise("", err, wait+restartWindow)
 	flow.Sleep(wait, s.Open.Done())
+	return true
+}
+
+// holdBackDialIfUnreadable covers the starts that the topology builder has missed, as it does if connecting takes over 100 ms.
+// After a wait it fails the dial, since only then does the subscriber check whether it has been closed meanwhile.
+func (s *source) holdBackDialIfUnreadable() error {
+	for _, u := range s.activeSubscriptions() {
+		if !u.restarts.wereLastOn(s.dialer.count()) && s.holdBackIfUnreadable(u) {
+			return fmt.Errorf("held back, because a message in queue %q keeps ending the connection", u.queue.Queue)
+		}
+	}
+	return nil
 }
 
 // explainLostStart is for a first Subscribe that has failed. A router stops for that, before anything else could name the cause.
@@ -70,13 +88,8 @@ func (s *source) explainLostStart(err error) (causes error) {
 	if !errors.Is(err, amqp.ErrClosed) && !broker.IsUnreadable(err) {
 		return nil
 	}
-	s.mu.RLock()
-	subscriptions := slices.Collect(maps.Values(s.byQueue))
-	s.mu.RUnlock()
-	for _, u := range subscriptions {
-		if u.active.Load() {
-			causes = errors.Join(causes, s.findUnreadable(u))
-		}
+	for _, u := range s.activeSubscriptions() {
+		causes = errors.Join(causes, s.findUnreadable(u))
 	}
 	return causes
 }

@@ -104,7 +104,7 @@ func (d *Declarer) describe(plan *Plan, q WorkQueue, adopted bool, kind string) 
 	case plan.BrokerReject:
 		risk = "broker-reject destroys each rejected message"
 	case kind == Quorum:
-		risk = "the broker drops a message that crashes have returned more often than the delivery limit"
+		risk = "the broker drops a message that crashes or restarts have returned more often than the delivery limit"
 	}
 	fields := watermill.LogFields{"queue": plan.Queue, "policy": fmt.Sprintf(
 		`rabbitmqctl set_policy -p '%s' --priority %d --apply-to queues '%s' '^%s$' '{"dead-letter-exchange":%q,"dead-letter-routing-key":%q}'`,

@@ -117,6 +117,21 @@ func TestConsumingAndHealthRecoverOnceAnUnreadableMessageIsGone(t *testing.T) {
 	})
 }
 
+// Watermill's subscriber skips its topology builder if it has not got its connection back within 100 ms.
+func TestHealthNamesAnUnreadableMessageWhereConnectingIsSlow(t *testing.T) {
+	onEachReconnecting(t, []driver{watermills}, func(t *testing.T, f *fixture, _ *testbroker.Proxy) {
+		require.NoError(t, f.initialize())
+		f.config.Connection.AmqpConfig = &amqp091.Config{Dial: func(network, address string) (net.Conn, error) {
+			time.Sleep(200 * ms)
+			return net.Dial(network, address)
+		}}
+		f.sendWithOddHeader(make([]any, 9000))
+		s := f.start(succeed)
+		s.awaitIllness(f.queue, "cannot read")
+		assert.Len(t, f.logged("Consuming has stopped"), 1)
+	})
+}
+
 func TestAnUnreadableMessageThatInterruptsTheStartOfAnotherSubscription(t *testing.T) {
 	onEachReconnecting(t, []driver{watermills, spillways}, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
 		interrupt := make(chan struct{}, 1)

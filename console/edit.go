@@ -64,7 +64,8 @@ func whyNotEditable(m message) string {
 func editorText(body []byte) (_ string, isIndented bool) {
 	var compact bytes.Buffer
 	if json.Compact(&compact, body) == nil && bytes.Equal(compact.Bytes(), body) {
-		if indented, form := readable.Body(body); form == "JSON" && len(indented) <= maxEditorText/2 {
+		if indented := string(readable.NewDraft(body).Text); readable.FormOf(body) == readable.JSON && len(indented) <= maxEditorText/2 {
+			indented = strings.TrimSuffix(indented, "\n")
 			return indented, indented != string(body)
 		}
 	}

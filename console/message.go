@@ -70,8 +70,9 @@ func sortedHeaders(headers map[string]any) []pair {
 // formatBody takes the most readable form, unless another is wanted.
 func (m *messagePage) formatBody(wanted string) {
 	body := m.Delivery.Body
-	shown, best := readable.Body(body)
-	m.Forms = map[string][]string{"JSON": {"JSON", "Text", "Hex"}, "text": {"Text", "Hex"}, "binary": {"Hex", "Text"}}[best]
+	best := readable.FormOf(body)
+	shown := readable.Body(body, best)
+	m.Forms = map[readable.Form][]string{"JSON": {"JSON", "Text", "Hex"}, "text": {"Text", "Hex"}, "binary": {"Hex", "Text"}}[best]
 	m.Form = m.Forms[max(slices.Index(m.Forms, wanted), 0)]
 	switch m.Form {
 	case "Text":

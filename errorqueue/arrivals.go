@@ -1,6 +1,7 @@
 package errorqueue
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/spillway/spillway/internal/header"
@@ -52,6 +53,8 @@ type order struct {
 	emptyAfter int
 	// returnedFirst means that messages that were handed back come first, whatever their priority.
 	returnedFirst bool
+	// unset is the level of a message with no priority. The client reads that as 0, so a delivery of 0 shows no more than one of unset.
+	unset int
 }
 
 func orderOf(t traits) order {
@@ -63,6 +66,8 @@ func orderOf(t traits) order {
 	case t.isQuorum() && !t.link.AtLeast(4, 3):
 		// Priorities from 5 up are high, and get at least two turns in three.
 		return order{emptyAfter: 3, returnedFirst: true, level: func(priority uint8) int { return min(int(priority)/5, 1) }}
+	case t.isQuorum():
+		return order{emptyAfter: 1, returnedFirst: true, unset: 4, level: func(priority uint8) int { return min(int(priority), 31) }}
 	}
 	return order{level: func(priority uint8) int { return int(priority) }}
 }
@@ -132,7 +137,7 @@ func (a *arrivals) noteChoice(chosen int, redelivered bool) {
 	if a.order.returnedFirst && redelivered {
 		return
 	}
-	if chosen != a.last {
+	if chosen = cmp.Or(chosen, a.order.unset); chosen != a.last {
 		a.last, a.run = chosen, 0
 	}
 	if a.run++; a.run == a.order.emptyAfter {

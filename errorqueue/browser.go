@@ -49,7 +49,7 @@ type browser struct {
 	// idle holds nothing, and outlives the others to see their messages return.
 	idle *holder
 	// consumer is never absent between batches, so that a second operator finds the queue busy and not half empty.
-	// The one before it is kept for the bodies in its spool.
+	// The one before it is kept for the bodies in its overflow.
 	consumer, previous *consumer
 
 	subscriptions, delivered int
@@ -88,7 +88,7 @@ func (b *browser) nextBatch(ctx context.Context) ([]held, error) {
 		return nil, err
 	}
 	if b.previous != nil {
-		b.previous.spool.close()
+		b.previous.overflow.close()
 	}
 	if b.consumer == nil {
 		if err := b.replaceConsumer(firstBatch); err != nil {
@@ -244,7 +244,7 @@ func (b *browser) close() (err error) {
 		for _, c := range []*consumer{b.previous, b.consumer} {
 			if c != nil {
 				c.awaitEnd()
-				c.spool.close()
+				c.overflow.close()
 			}
 		}
 	}()

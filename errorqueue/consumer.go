@@ -19,7 +19,7 @@ type consumer struct {
 	// batch has room for the whole batch, and is closed when the consumer ends.
 	batch    chan held
 	received atomic.Int64
-	spool    spool
+	overflow overflow
 }
 
 func (h *holder) consume(queue, tag string, prefetch int, pause *sync.Mutex) (*consumer, error) {
@@ -32,7 +32,7 @@ func (h *holder) consume(queue, tag string, prefetch int, pause *sync.Mutex) (*c
 		return nil, h.explain(err)
 	}
 	h.batches++
-	c := &consumer{holder: h, tag: tag, prefetch: prefetch, batch: make(chan held, prefetch), spool: spool{pause: pause}}
+	c := &consumer{holder: h, tag: tag, prefetch: prefetch, batch: make(chan held, prefetch), overflow: overflow{pause: pause}}
 	go c.collect(deliveries, since)
 	return c, nil
 }
@@ -50,7 +50,7 @@ func (c *consumer) collect(deliveries <-chan amqp.Delivery, since time.Time) {
 		}
 		m := held{Delivery: unreadable.Restore(delivery), holder: c.holder, since: since}
 		if bytes += len(m.Body); bytes > 2*batchBytes && c.prefetch > 1 {
-			m.spooled = c.spool.add(m.Body)
+			m.spooled = c.overflow.add(m.Body)
 			m.Body = nil
 		}
 		c.batch <- m

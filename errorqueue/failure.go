@@ -1,7 +1,8 @@
 package errorqueue
 
 import (
-	"cmp"
+	"maps"
+	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -10,55 +11,52 @@ import (
 	"github.com/spillway/spillway/internal/wire"
 )
 
-// Headers that Watermill's PoisonQueue writes.
-const (
-	poisonReason     = "reason_poisoned"
-	poisonTopic      = "topic_poisoned"
-	poisonHandler    = "handler_poisoned"
-	poisonSubscriber = "subscriber_poisoned"
-)
-
-const (
-	kindPoisoned = "poisoned"
-	kindExternal = "external"
-)
-
 // readFailure works out who parked a message, and believes only what that one writes.
-// Spring and PoisonQueue record no queue, and carry along any x-death or spillway-queue from earlier in its life.
+// Other libraries carry along any x-death or spillway-queue from earlier in the message's life.
 func readFailure(headers amqp.Table) header.Failure {
 	has := func(name string) bool {
 		_, ok := headers[name]
 		return ok
 	}
-	exception, springs := header.String(headers[header.Exception]), header.String(headers[header.ExceptionMessage])
+	text := func(name string) string { return header.String(headers[name]) }
 	// Spillway writes one text under both names, and may cut the second shorter.
-	sameText := has(header.Exception) && strings.HasPrefix(exception, strings.TrimSuffix(springs, "…"))
+	sameText := has(header.Exception) && headers[header.ExceptionMessage] != nil &&
+		strings.HasPrefix(text(header.Exception), strings.TrimSuffix(text(header.ExceptionMessage), "…"))
 
-	switch {
-	case has(poisonReason) && !has(header.Kind):
-		return header.Failure{
-			Kind:    kindPoisoned,
-			Error:   header.String(headers[poisonReason]),
-			Topic:   header.String(headers[poisonTopic]),
-			Handler: header.String(headers[poisonHandler]),
-		}
-	case has(header.ExceptionMessage) && !sameText, has(header.Exception) && !has(header.Format):
-		return header.Failure{
-			Kind:  kindExternal,
-			Error: cmp.Or(springs, exception),
-			Stack: header.String(headers[header.Stacktrace]),
-		}
+	var failure header.Failure
+	switch at := slices.IndexFunc(parkers, func(p parker) bool { return has(p.mark) }); {
+	case at >= 0 && !has(header.Kind):
+		failure = parkers[at].read(text)
+	case has(header.ExceptionMessage) && !sameText, (has(header.Exception) || has(header.Stacktrace)) && !has(header.Format):
+		failure = readSpring(headers)
+	default:
+		failure = wire.ParkedFailure(fromRejection(headers))
 	}
-	failure := wire.ParkedFailure(headers)
 	failure.FirstAt, failure.LastAt = failure.FirstAt.UTC(), failure.LastAt.UTC()
 	return failure
+}
+
+// fromRejection returns only the record of a consumer's last rejection, if there is one. The queues in which a
+// rejected message only waited, until a TTL or a length limit moved it on, are not where it failed.
+func fromRejection(headers amqp.Table) amqp.Table {
+	deaths, _ := headers[header.Death].([]any)
+	for i := range deaths {
+		alone := amqp.Table{header.Death: deaths[i : i+1]}
+		if read := wire.Deaths(alone); len(read) == 1 && read[0].Reason != "expired" && read[0].Reason != "maxlen" {
+			return alone
+		}
+	}
+	return headers
 }
 
 // forgetFailure gives a message the fresh start of one that never failed.
 func forgetFailure(headers amqp.Table) {
 	header.ResetBudget(headers)
-	for _, name := range []string{header.MovedFrom, poisonReason, poisonTopic, poisonHandler, poisonSubscriber} {
-		delete(headers, name)
+	delete(headers, header.MovedFrom)
+	for _, p := range parkers {
+		maps.DeleteFunc(headers, func(name string, _ any) bool {
+			return slices.ContainsFunc(p.prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		})
 	}
 }
 

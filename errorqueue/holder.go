@@ -83,5 +83,5 @@ func (h *holder) explain(symptom error) error {
 }
 
 func lostHold(reason error) error {
-	return fmt.Errorf("lost hold of the queue, which keeps every message that was not removed, and perhaps the last that were: %w", reason)
+	return fmt.Errorf("lost hold of the queue, which keeps every message that was not removed, and perhaps those that were: %w", reason)
 }

@@ -24,6 +24,7 @@ type ImportOptions struct {
 }
 
 // Import adds the messages of an export to the queue, and returns how many the broker confirmed.
+// It also takes what the "get" of the management API returns, one message to a line.
 // It reads the file twice: if a line is wrong or longer than 256 MiB, the error names it and nothing is published.
 //
 // As in any copy that Spillway makes, CC, BCC, the user ID and the expiration are moved to spillway-* headers.

@@ -2,6 +2,7 @@ package errorqueue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -16,13 +17,40 @@ const (
 	// lockWait is how long another operation may take to start reading, or to let go once it has stopped.
 	lockWait = 2 * time.Second
 	lockPoll = 100 * time.Millisecond
+	turnPoll = 500 * time.Millisecond
 )
 
 // lock keeps other operations off the queue, in this process and in any other, until unlock is called.
+// It waits for its turn as long as Config.Wait allows.
+func (q *Queue) lock(ctx context.Context) (unlock func(), err error) {
+	deadline := time.Now().Add(q.wait)
+	for hasWarned := false; ; hasWarned = true {
+		if unlock, err = q.tryLock(ctx); err == nil && q.wait > 0 {
+			// A service, or a user who may not declare the lock, reads the queue without it.
+			if state, _ := inspect(ctx, q.reading, q.name); state.Consumers > 0 {
+				unlock()
+				err = busyError(q.name)
+			}
+		}
+		switch {
+		case !errors.Is(err, ErrBusy) || q.wait <= 0:
+			return unlock, err
+		case time.Now().After(deadline):
+			return nil, fmt.Errorf("%w: %q was still busy after %s", ErrBusy, q.name, q.wait)
+		case !hasWarned:
+			q.warn(fmt.Errorf("%w: waiting up to %s for a turn at %q", ErrBusy, q.wait, q.name))
+		}
+		if err := sleep(ctx, turnPoll); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// tryLock fails with ErrBusy if another operation has the lock.
 //
 // The lock is an exclusive queue, which the broker removes if its process dies. A user who may not declare
 // it goes without. The browser then notices a second reader by the number of consumers, and both may fail.
-func (q *Queue) lock(ctx context.Context) (unlock func(), err error) {
+func (q *Queue) tryLock(ctx context.Context) (unlock func(), err error) {
 	if !q.inUse.CompareAndSwap(false, true) {
 		return nil, busyError(q.name)
 	}

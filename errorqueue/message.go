@@ -36,7 +36,7 @@ type Message struct {
 	Topic, Handler string
 	// Kind says why it was parked. Spillway's kinds are "exhausted", "permanent", "panic", "undecodable"
 	// and "crash". It is "dead-lettered" for the broker, "poisoned" for Watermill's PoisonQueue,
-	// and "external" for Spring AMQP and its imitators.
+	// and "external" for Spring AMQP and its imitators, MassTransit, NServiceBus and Rebus.
 	Kind string
 	// Error is the error's text, and Stack its stack trace.
 	Error, Stack string

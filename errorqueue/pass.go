@@ -67,7 +67,7 @@ func (q *Queue) walk(ctx context.Context, selection Selection, ledger *ledger, w
 
 // runPass runs work on a pass, and then hands back whatever work did not remove. The queue must be locked.
 func (q *Queue) runPass(ctx context.Context, selection Selection, ledger *ledger, work func(*pass) error) (err error) {
-	selector, err := newSelector(selection)
+	selector, err := newSelector(selection, q.codecs)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,9 @@ func (q *Queue) runPass(ctx context.Context, selection Selection, ledger *ledger
 
 func (p *pass) finish(ctx context.Context, err error) error {
 	q, b := p.queue, p.browser
-	err = cmp.Or(err, b.close())
+	closeErr := b.close()
+	p.ledger.notePass(b.link, closeErr)
+	err = cmp.Or(err, closeErr)
 	if errors.Is(err, errCancelled) {
 		if _, gone := inspect(ctx, q.reading, q.name); errors.Is(gone, ErrNoQueue) {
 			return fmt.Errorf("%w: %q was deleted while it was read", ErrNoQueue, q.name)

@@ -2,7 +2,7 @@
 // It is the library under the spillway command.
 //
 // It understands messages parked by Spillway, by Spring AMQP's republish recoverer,
-// by Watermill's PoisonQueue, and by the broker's dead-lettering.
+// by Watermill's PoisonQueue, by MassTransit, NServiceBus and Rebus, and by the broker's dead-lettering.
 //
 // # Looking
 //
@@ -27,6 +27,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/codec"
 	"github.com/spillway/spillway/errorqueue/internal/unreadable"
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/topology"
@@ -56,6 +57,10 @@ type Config struct {
 	Queue string
 	// Timeout bounds each wait for the broker. The default is 30 seconds.
 	Timeout time.Duration
+	// Wait is how long an operation waits for its turn while the queue is busy. The default is to fail with ErrBusy at once.
+	Wait time.Duration
+	// Codecs decodes bodies for Selection.Body and Selection.Search. The default goes by what each message declares.
+	Codecs *codec.Set
 	// Progress, if set, is called as an operation comes to each message, on the operation's goroutine.
 	Progress func(done, total int)
 	// Warn, if set, is told what an operator should know although the operation goes on, such as that
@@ -64,11 +69,12 @@ type Config struct {
 }
 
 // Queue is a queue of failed messages. It is safe for concurrent use,
-// but an operation that reads messages fails with ErrBusy while another is under way.
+// but an operation that reads messages fails with ErrBusy while another is under way, unless Config.Wait is set.
 type Queue struct {
-	name     string
-	timeout  time.Duration
-	progress func(done, total int)
+	name          string
+	timeout, wait time.Duration
+	codecs        *codec.Set
+	progress      func(done, total int)
 
 	warn func(error)
 	// user is who logs in to the broker.
@@ -99,6 +105,8 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 	q := &Queue{
 		name:     cmp.Or(config.Queue, defaultQueue),
 		timeout:  reach.Timeout,
+		wait:     config.Wait,
+		codecs:   config.Codecs,
 		progress: config.Progress,
 		reading:  broker.NewConnection(filtered, "spillway error queue reader"),
 		writing:  broker.NewConnection(reach, "spillway error queue publisher"),

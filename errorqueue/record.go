@@ -86,6 +86,8 @@ func parseRecord(line []byte) (amqp.Delivery, error) {
 	// The version comes first: a later one may have fields that this one would call wrong.
 	var versioned struct {
 		Version int `json:"version"`
+		// PayloadEncoding marks a message from the management API.
+		PayloadEncoding string `json:"payload_encoding"`
 	}
 	if err := json.Unmarshal(line, &versioned); err != nil {
 		return amqp.Delivery{}, explainJSON(err)
@@ -93,6 +95,9 @@ func parseRecord(line []byte) (amqp.Delivery, error) {
 	switch versioned.Version {
 	case exportVersion:
 	case 0:
+		if versioned.PayloadEncoding != "" {
+			return parseFetched(line)
+		}
 		return amqp.Delivery{}, fmt.Errorf(`not an export: it lacks "version": %d`, exportVersion)
 	default:
 		return amqp.Delivery{}, fmt.Errorf("the format is version %d, and this release reads version %d", versioned.Version, exportVersion)

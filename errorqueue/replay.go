@@ -194,8 +194,8 @@ func (r *replayer) copy(msg Message, to broker.Target) (amqp.Publishing, error) 
 		return amqp.Publishing{}, ErrUnreadable
 	}
 	d := msg.Delivery
-	if msg.Kind == kindPoisoned {
-		// The way into the poison queue must not pass for the original route.
+	if msg.Kind == kindPoisoned || msg.Kind == kindExternal {
+		// The way into the parking queue must not pass for the original route.
 		d.Exchange, d.RoutingKey = to.Exchange, to.RoutingKey
 	}
 	d.Body = r.edit(d.Body)

@@ -226,3 +226,22 @@ func TestReplayGoesNoFasterThanItsRate(t *testing.T) {
 	assert.GreaterOrEqual(t, time.Since(start), 400*time.Millisecond)
 	assert.Equal(t, 5, s.Depth(s.work))
 }
+
+func TestAReplayThatLosesTheBrokerSaysThatItsRemovalsMayNotHold(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, classic)
+	s.parkNumbered(5)
+	assert.False(t, s.replay(errorqueue.Selection{Limit: 1}, errorqueue.ReplayOptions{}).MayReturn)
+	proxy := testbroker.NewProxy(t, s.URL)
+	ctx := errorqueue.WithProgress(t.Context(), func(p errorqueue.Progress) {
+		if p.Removed > 0 {
+			proxy.Down()
+		}
+	})
+
+	report, err := s.open(proxy.URL).Replay(ctx, all, errorqueue.ReplayOptions{Rate: 10})
+
+	require.Error(t, err)
+	assert.NotEmpty(t, report.IDs)
+	assert.True(t, report.MayReturn)
+}

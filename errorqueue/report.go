@@ -1,7 +1,13 @@
 package errorqueue
 
+import (
+	"cmp"
+
+	"github.com/spillway/spillway/internal/broker"
+)
+
 // Report says what Replay or Drop did, or in a dry run would do. It is valid beside an error too:
-// after a cancellation, it covers the messages reached until then, and all others are still in the queue.
+// after a cancellation, it covers the messages reached until then, and has left all others alone.
 type Report struct {
 	// IDs has an entry for each message that left the queue. To act on what a dry run
 	// showed and on nothing newer, pass these as Selection.Exactly.
@@ -14,6 +20,9 @@ type Report struct {
 	Missing []string
 	// NoConsumer lists the queues that a replay sends to and that nothing reads, as after a handler was renamed.
 	NoConsumer []string
+	// MayReturn means that the broker was lost, perhaps before it had stored the removals. Any number of the IDs,
+	// up to all, may then be back in the queue. The copies of a replay are in their queues all the same.
+	MayReturn bool
 }
 
 // Kept is the messages that stayed in the queue for one reason.
@@ -35,6 +44,9 @@ type ledger struct {
 	keptCount int
 
 	missing, noConsumer []string
+	// link carried the first removal.
+	link     *broker.Link
+	lostHold bool
 }
 
 func newLedger(dryRun bool) *ledger {
@@ -63,6 +75,15 @@ func (l *ledger) keep(msg Message, reason error) {
 	l.kept[i].IDs = append(l.kept[i].IDs, msg.ID)
 }
 
+// notePass takes in how a pass has ended.
+func (l *ledger) notePass(link *broker.Link, closeErr error) {
+	if !l.dryRun && len(l.ids) > 0 {
+		l.link, l.lostHold = cmp.Or(l.link, link), l.lostHold || closeErr != nil
+	}
+}
+
 func (l *ledger) report() Report {
-	return Report{IDs: l.ids, Groups: l.groups.sorted(), Kept: l.kept, Missing: l.missing, NoConsumer: l.noConsumer}
+	// A classic queue stores removals late, so a broker that dies between two passes can forget those of the first.
+	mayReturn := l.lostHold || l.link != nil && l.link.IsClosed()
+	return Report{IDs: l.ids, Groups: l.groups.sorted(), Kept: l.kept, Missing: l.missing, NoConsumer: l.noConsumer, MayReturn: mayReturn}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway/spillway/codec"
 	"github.com/spillway/spillway/internal/wire"
 )
 
@@ -28,8 +29,11 @@ type Selection struct {
 	// Match picks errors that contain this text, in upper or lower case.
 	// A * stands for any text, so the Error of a Group matches its messages.
 	Match string
-	// Body picks bodies that contain this text, by the rules of Match.
+	// Body picks bodies that contain this text, as they are or decoded, by the rules of Match.
 	Body string
+	// Search picks messages that have this text in their decoded body, or in one of their Texts. Beside the rules of Match,
+	// it ignores the white space that indenting JSON adds, and finds a letter that JSON has escaped.
+	Search string
 	// Headers picks messages that have each of these headers, with that whole value, in that case.
 	// A * stands for any text. Numbers are compared in decimal, times in RFC 3339, and tables and arrays as JSON.
 	Headers map[string]string
@@ -46,9 +50,9 @@ type Selection struct {
 
 // Matcher returns a function that reports whether a message that has been read already meets the conditions.
 // It judges each message alone, so it does not apply Limit, nor count the entries of Exactly.
-// The function is safe for concurrent use.
+// It decodes a body by what the message declares. The function is safe for concurrent use.
 func (s Selection) Matcher() (func(Message) bool, error) {
-	c, err := newConditions(s)
+	c, err := newConditions(s, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +60,7 @@ func (s Selection) Matcher() (func(Message) bool, error) {
 }
 
 func (s Selection) requireExplicit() error {
-	if s.All || s.namesMessages() || s.Match != "" || s.Body != "" || len(s.Headers) > 0 ||
+	if s.All || s.namesMessages() || s.Match != "" || s.Body != "" || s.Search != "" || len(s.Headers) > 0 ||
 		s.Origin != "" || s.Handler != "" || s.Kind != "" ||
 		s.Limit != 0 || !s.FailedBefore.IsZero() || !s.FailedAfter.IsZero() {
 		return nil
@@ -72,9 +76,10 @@ type conditions struct {
 	ids, exactly map[string]int
 	err, body    pattern
 	headers      map[string]pattern
+	codecs       *codec.Set
 }
 
-func newConditions(s Selection) (*conditions, error) {
+func newConditions(s Selection, codecs *codec.Set) (*conditions, error) {
 	if s.Limit < 0 {
 		return nil, fmt.Errorf("the limit is %d, and must not be negative", s.Limit)
 	}
@@ -83,6 +88,7 @@ func newConditions(s Selection) (*conditions, error) {
 	}
 	c := &conditions{
 		Selection: s,
+		codecs:    codecs,
 		ids:       countEach(s.IDs),
 		exactly:   countEach(s.Exactly),
 		err:       newPattern(wildcard + strings.ToLower(s.Match) + wildcard),
@@ -112,7 +118,16 @@ func (c *conditions) matches(msg Message) bool {
 		c.matchesTime(msg.LastFailedAt) &&
 		c.matchesHeaders(msg) &&
 		(c.Match == "" || c.err.matches(strings.ToLower(msg.Error))) &&
-		(c.Body == "" || c.body.matches(strings.ToLower(string(msg.Delivery.Body))))
+		(c.Body == "" || c.matchesBody(msg)) &&
+		(c.Search == "" || c.search(msg))
+}
+
+func (c *conditions) matchesBody(msg Message) bool {
+	if c.body.matches(strings.ToLower(string(msg.Delivery.Body))) {
+		return true
+	}
+	decoded := c.codecs.Decode(msg.Delivery)
+	return len(decoded.Steps) > 0 && c.body.matches(strings.ToLower(string(decoded.Text)))
 }
 
 func (c *conditions) matchesTime(failedAt time.Time) bool {

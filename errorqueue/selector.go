@@ -1,9 +1,12 @@
 package errorqueue
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
+
+	"github.com/spillway/spillway/codec"
 )
 
 // selector applies a Selection during one pass, and keeps track of what it has picked.
@@ -14,8 +17,8 @@ type selector struct {
 	taken int
 }
 
-func newSelector(selection Selection) (*selector, error) {
-	c, err := newConditions(selection)
+func newSelector(selection Selection, codecs *codec.Set) (*selector, error) {
+	c, err := newConditions(selection, codecs)
 	return &selector{conditions: c, found: map[string]int{}}, err
 }
 
@@ -56,13 +59,29 @@ func (s *selector) missing() (ids []string) {
 	return ids
 }
 
+// missingIDs is the error for IDs that named no message.
+type missingIDs []string
+
 func missingError(ids []string) error {
-	const named = 5
-	switch {
-	case len(ids) == 0:
+	if len(ids) == 0 {
 		return nil
-	case len(ids) > named:
-		return fmt.Errorf("%w: %s and %d more", ErrNoMessage, strings.Join(ids[:named], ", "), len(ids)-named)
 	}
-	return fmt.Errorf("%w: %s", ErrNoMessage, strings.Join(ids, ", "))
+	return missingIDs(ids)
+}
+
+func (ids missingIDs) Error() string {
+	const named = 5
+	if len(ids) > named {
+		return fmt.Sprintf("%s: %s and %d more", ErrNoMessage, strings.Join(ids[:named], ", "), len(ids)-named)
+	}
+	return fmt.Sprintf("%s: %s", ErrNoMessage, strings.Join(ids, ", "))
+}
+
+func (missingIDs) Unwrap() error { return ErrNoMessage }
+
+// MissingIDs returns the IDs that an operation's error says named no message.
+func MissingIDs(err error) []string {
+	var ids missingIDs
+	errors.As(err, &ids)
+	return ids
 }

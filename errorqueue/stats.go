@@ -22,9 +22,6 @@ const (
 	comparedBytes = 1024
 )
 
-// A word runs on through hyphens and decimal points, to take in all of a UUID, an address or a duration.
-var word = regexp.MustCompile(`[\wµ-]+(?:\.\d[\wµ-]*)*`)
-
 // Stats summarises a queue.
 type Stats struct {
 	// Depth is how many messages the queue holds, selected or not.
@@ -39,7 +36,7 @@ type Stats struct {
 type Group struct {
 	// Origin is the queue, if it is recorded.
 	Origin string
-	// Error is the error's text, with a * for each number or ID in which the messages differ.
+	// Error is the error's text, with a * for each number, ID or mail address in which the messages differ.
 	Error string
 	// Count is the number of messages.
 	Count int
@@ -129,23 +126,51 @@ func splitError(err string) (parts []string, wording string) {
 	}
 	var fixed strings.Builder
 	var from int
-	for _, at := range word.FindAllStringIndex(err, -1) {
-		if candidate := err[at[0]:at[1]]; isVariable(candidate) {
-			parts = append(parts, err[from:at[0]], candidate)
-			fixed.WriteString(err[from:at[0]] + "0")
-			from = at[1]
+	for start := 0; start < len(err); {
+		candidate := leadingWord(err[start:])
+		if address := leadingAddress(err[start:]); address != "" {
+			candidate = address
 		}
+		if isVariable(candidate) {
+			parts = append(parts, err[from:start], candidate)
+			fixed.WriteString(err[from:start])
+			fixed.WriteByte('0')
+			from = start + len(candidate)
+		}
+		start += max(len(candidate), 1)
 	}
 	return append(parts, err[from:]), fixed.String() + err[from:]
 }
 
-// isVariable reports whether word has a digit, or else mixes its cases more than a name in CamelCase does.
+// leadingWord runs on through hyphens and decimal points, to take in all of a UUID, an IP address or a duration.
+// It runs for each word of each message, where a regular expression would be slow.
+func leadingWord(s string) string {
+	for i, r := range s {
+		isPoint := r == '.' && i > 0 && i+1 < len(s) && '0' <= s[i+1] && s[i+1] <= '9'
+		if !isPoint && r != '-' && r != '_' && r != 'µ' && (r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r)) {
+			return s[:i]
+		}
+	}
+	return s
+}
+
+var mailAddress = regexp.MustCompile(`^[\pL\d_][\pL\d_.+'-]*@[\pL\d-]+(?:\.[\pL\d-]+)+`)
+
+func leadingAddress(s string) string {
+	const longestLocalPart = 64
+	if at := strings.IndexAny(s[:min(len(s), longestLocalPart+1)], "@ "); at < 0 || s[at] != '@' {
+		return ""
+	}
+	return mailAddress.FindString(s)
+}
+
+// isVariable reports whether word has a digit or is a mail address, or else mixes its cases more than a name in CamelCase does.
 func isVariable(word string) bool {
 	const shortestRandomID = 16
 	var upper, lower int
 	for _, r := range word {
 		switch {
-		case unicode.IsDigit(r):
+		case unicode.IsDigit(r), r == '@':
 			return true
 		case unicode.IsUpper(r):
 			upper++

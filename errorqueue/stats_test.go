@@ -20,6 +20,7 @@ func TestErrorsThatDifferInAnIDOrANumberAreOneGroup(t *testing.T) {
 		"order *: dial tcp 10.0.0.7:5432: refused": {"order 7: dial tcp 10.0.0.7:5432: refused", "order 1234: dial tcp 10.0.0.7:5432: refused"},
 		"no user *":             {"no user 0b1f6c1e-face-4e0a-beef-3c2d1a9f7e55", "no user 01ARZ3NDEKTSV4RRFFQ69G5FAV", "no user KwSysDpxcBUaFNhGkndCfq"},
 		"gave up after *":       {"gave up after 1.5s", "gave up after 200ms", "gave up after 12µs"},
+		"mail to *: refused":    {"mail to ada@example.com: refused", "mail to o'neil+shop@mail.example.org: refused"},
 		"NullPointerException":  {"NullPointerException"},
 		"IllegalStateException": {"IllegalStateException"},
 		long + "*":              {long + " one ending", long + " another ending"},

@@ -62,6 +62,7 @@ func (a *app) removeFrom(ctx context.Context, queue *errorqueue.Queue, r removal
 	} else if err != nil {
 		return err
 	}
+	a.noteTwins(selection.IDs, plan.IDs)
 	if len(plan.IDs) > 0 {
 		a.report("%s\n", groupTable(plan.Groups, a.width))
 	}
@@ -85,14 +86,26 @@ func (a *app) carryOut(ctx context.Context, queue *errorqueue.Queue, r removal, 
 		return err
 	}
 	a.report("%s %s%s.", r.done, messages(len(report.IDs)), r.how)
+	a.noteTwins(selection.IDs, report.IDs)
+	if report.MayReturn {
+		a.note("Warning: the broker was lost, and may not have stored the removals. Any of these, or all, may be back in %s.", oneLine(a.config.Queue))
+	}
 	return cmp.Or(err, a.reportRemarks(ctx, queue, report))
 }
 
 // report prints an account of a change. The exit code is about the change, whether or not that is read.
 func (a *app) report(format string, args ...any) { _ = a.printf(format, args...) }
 
-// reportRemarks says what a count alone would hide. It returns errKept if any message was kept.
+// reportRemarks is remark, and points to the other parking queue if nothing was found in this one.
 func (a *app) reportRemarks(ctx context.Context, queue *errorqueue.Queue, report errorqueue.Report) error {
+	if len(report.IDs)+len(report.Kept) == 0 {
+		a.pointToOtherQueue(ctx, queue)
+	}
+	return a.remark(report)
+}
+
+// remark says what a count alone would hide. It returns errKept if any message was kept.
+func (a *app) remark(report errorqueue.Report) error {
 	for _, name := range report.NoConsumer {
 		a.note("Warning: %s has no consumer, so messages wait there. If its handler was renamed, replay with --to.", oneLine(name))
 	}
@@ -107,10 +120,20 @@ func (a *app) reportRemarks(ctx context.Context, queue *errorqueue.Queue, report
 	if len(report.Kept) > 0 {
 		return errKept
 	}
-	if len(report.IDs) == 0 {
-		a.pointToOtherQueue(ctx, queue)
-	}
 	return nil
+}
+
+// noteTwins says which of the IDs that the operator gave name several messages.
+func (a *app) noteTwins(named, found []string) {
+	counts := map[string]int{}
+	for _, id := range found {
+		counts[id]++
+	}
+	for _, id := range named {
+		if counts[id] > 1 {
+			a.note("%s are exact duplicates, and share the ID %s. With --limit 1, a command takes only one.", messages(counts[id]), id)
+		}
+	}
 }
 
 var adviceForKept = map[error]string{

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -96,13 +95,8 @@ func (a *app) runDoctor(ctx context.Context, o doctorOptions) (err error) {
 }
 
 func readSettings(path string) (*preset.Settings, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
 	// More than the parser takes, so that it is the one to refuse a large file.
-	content, err := io.ReadAll(io.LimitReader(file, settingsfile.MaxSize+1))
+	content, err := readStart(path, settingsfile.MaxSize+1)
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func TestAnEditThatGoesWrongLeavesTheOriginal(t *testing.T) {
 		"no such file":       {`rm "$1"`, "--yes", exitFailed, 0},
 		"no longer JSON":     {substitute("s/,//"), "--yes", exitFailed, 1},
 		"not confirmed":      {substitute("s/,//"), "", exitFailed, 1},
-		"no such queue":      {substitute("s/EUO/EUR/"), "--yes --to amq.missing", exitKept, 1},
+		"no such queue":      {substitute("s/EUO/EUR/"), "--yes --to amq.missing", exitKept, 0},
 		"Would replay":       {substitute("s/EUO/EUR/"), "--yes --dry-run", exitDone, 0},
 	} {
 		t.Run(want, func(t *testing.T) {

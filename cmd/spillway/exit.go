@@ -53,6 +53,8 @@ func (a *app) exit(command *cobra.Command, err error) int {
 	a.note("spillway: %s", oneLine(cause))
 	if hint := new(advised); errors.As(err, hint) && hint.advice != "" {
 		a.note("%s", hint.advice)
+	} else if errors.Is(err, errorqueue.ErrBusy) && a.config.Wait == 0 && command.Flags().Lookup("wait") != nil {
+		a.note("To wait for a turn, add --wait 5m.")
 	}
 	if errors.Is(err, errorqueue.ErrNoMessage) {
 		return exitNotFound

@@ -22,7 +22,7 @@ func (a *app) exportCommand() *cobra.Command {
 	}
 	selection := addSelection(command)
 	var path string
-	command.Flags().VarP(textFlag(&path), "output", "o", "write to a new `FILE` in place of standard output")
+	command.Flags().VarP(textFlag(&path), "output", "o", "write to a new `FILE` in place of standard output, which is -")
 	cobra.CheckErr(command.MarkFlagFilename("output", "jsonl"))
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -32,7 +32,7 @@ func (a *app) exportCommand() *cobra.Command {
 				count, err = queue.Export(command.Context(), w, *selection)
 				return err
 			}
-			if path == "" {
+			if path == "" || path == "-" {
 				err = export(a.terminal)
 			} else {
 				err = writeNewFile(path, export)

@@ -61,6 +61,15 @@ func positiveFlag[T int | float64](target *T) checkedFlag {
 	}}
 }
 
+func waitFlag(target *time.Duration) checkedFlag {
+	return checkedFlag{set: func(value string) (err error) {
+		if *target, err = time.ParseDuration(value); err != nil || *target < 0 {
+			return errors.New("it must be a time such as 90s or 5m")
+		}
+		return nil
+	}}
+}
+
 // headerFlag adds a NAME=VALUE to target each time that it is given.
 func headerFlag(target *map[string]string) checkedFlag {
 	return checkedFlag{set: func(pair string) error {
@@ -131,6 +140,7 @@ func addSelection(command *cobra.Command) *errorqueue.Selection {
 			return flag.Set(value)
 		}}, name, usage)
 	}
+	addSingle(textFlag(&s.Search), "search", "select messages that have `TEXT` anywhere that show prints")
 	addSingle(textFlag(&s.Match), "match", "select errors that contain `TEXT`; * stands for anything")
 	addSingle(textFlag(&s.Body), "body", "select bodies that contain `TEXT`; * stands for anything")
 	flags.Var(headerFlag(&s.Headers), "header", "select by a header's `NAME=VALUE`; * stands for anything; may be repeated")
@@ -149,7 +159,7 @@ func addSelection(command *cobra.Command) *errorqueue.Selection {
 func requireSelection(s *errorqueue.Selection) func(*cobra.Command, []string) error {
 	return func(*cobra.Command, []string) error {
 		if reflect.ValueOf(*s).IsZero() {
-			return errors.New("say which messages: IDs, --match, --body, --header, --origin, --handler, --kind, --older-than, --newer-than, --limit or --all")
+			return errors.New("say which messages: IDs, --search, --match, --body, --header, --origin, --handler, --kind, --older-than, --newer-than, --limit or --all")
 		}
 		return nil
 	}

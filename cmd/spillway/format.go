@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/readable"
 	"github.com/spillway/spillway/internal/text"
 )
 
@@ -53,24 +54,11 @@ func wrap(line string, width int) string {
 	return strings.ReplaceAll(wrapped.String(), " \n", "\n")
 }
 
-func messages(n int) string {
-	if n == 1 {
-		return "1 message"
-	}
-	return fmt.Sprintf("%d messages", n)
-}
+func messages(n int) string { return counted(n, "message") }
 
 func originName(queue string) string { return cmp.Or(text.Line(queue, 255), unknown) }
 
 func errorText(err string) string { return cmp.Or(oneLine(err), "(no error recorded)") }
-
-// formatTime returns "" for a time that is not recorded.
-func formatTime(t time.Time, layout string) string {
-	if t.IsZero() {
-		return ""
-	}
-	return t.UTC().Format(layout)
-}
 
 func age(t time.Time) string {
 	const day = 24 * time.Hour
@@ -96,7 +84,7 @@ func groupTable(groups []errorqueue.Group, width int) string {
 		originWidth = max(originWidth, utf8.RuneCountInString(originName(group.Origin)))
 	}
 	first, last := "FIRST FAILED (UTC)", "LAST FAILED (UTC)"
-	when, timeWidth := func(t time.Time) string { return cmp.Or(formatTime(t, time.DateTime), unknown) }, len(time.DateTime)
+	when, timeWidth := func(t time.Time) string { return cmp.Or(readable.Time(t, time.DateTime), unknown) }, len(time.DateTime)
 	if tooNarrow := width > 0 && width < len(margin)+originWidth+2*(2+timeWidth); tooNarrow {
 		first, last = "OLDEST", "NEWEST"
 		when, timeWidth = age, len(first)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 type historyJSON struct {
@@ -37,12 +38,12 @@ func newHistoryJSON(h errorqueue.History) *historyJSON {
 	first := h.FirstFailure
 	replays := make([]replayJSON, len(h.Replays))
 	for i, replay := range h.Replays {
-		replays[i] = replayJSON{At: formatTime(replay.At, time.RFC3339Nano), By: replay.By, Edited: replay.Edited}
+		replays[i] = replayJSON{At: readable.Time(replay.At, time.RFC3339Nano), By: replay.By, Edited: replay.Edited}
 	}
 	return &historyJSON{
 		Count: h.Count, Edited: h.Edited, Replays: replays,
 		FirstFailure: firstFailureJSON{
-			At: formatTime(first.At, time.RFC3339Nano), Origin: first.Origin, Handler: first.Handler, Kind: first.Kind, Error: first.Error,
+			At: readable.Time(first.At, time.RFC3339Nano), Origin: first.Origin, Handler: first.Handler, Kind: first.Kind, Error: first.Error,
 		},
 	}
 }
@@ -52,7 +53,7 @@ func describeHistory(h errorqueue.History) string {
 		return ""
 	}
 	edited := map[bool]string{true: ", edited"}
-	when := func(t time.Time) string { return cmp.Or(formatTime(t, shownTime), unknown) }
+	when := func(t time.Time) string { return cmp.Or(readable.Time(t, shownTime), unknown) }
 	first := h.FirstFailure
 	pairs := []string{
 		"Replays", strconv.Itoa(h.Count) + edited[h.Edited],

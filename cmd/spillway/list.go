@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 type messageJSON struct {
@@ -54,6 +55,8 @@ func (a *app) listCommand() *cobra.Command {
 func (a *app) forEach(ctx context.Context, selection errorqueue.Selection, visit func(errorqueue.Message) error) error {
 	return a.withQueue(ctx, func(queue *errorqueue.Queue) error {
 		none := true
+		var found []string
+		defer func() { a.noteTwins(selection.IDs, found) }()
 		for msg, err := range queue.Messages(ctx, selection) {
 			if err != nil {
 				return err
@@ -61,7 +64,9 @@ func (a *app) forEach(ctx context.Context, selection errorqueue.Selection, visit
 			if err := visit(msg); err != nil {
 				return err
 			}
-			none = false
+			if none = false; len(selection.IDs) > 0 {
+				found = append(found, msg.ID)
+			}
 		}
 		if none {
 			a.note("No messages in %s are selected.", oneLine(a.config.Queue))
@@ -82,8 +87,8 @@ func newMessageJSON(msg errorqueue.Message) messageJSON {
 		Error:         msg.Error,
 		Attempts:      msg.Attempts,
 		Retries:       msg.Retries,
-		FirstFailedAt: formatTime(msg.FirstFailedAt, time.RFC3339Nano),
-		LastFailedAt:  formatTime(msg.LastFailedAt, time.RFC3339Nano),
+		FirstFailedAt: readable.Time(msg.FirstFailedAt, time.RFC3339Nano),
+		LastFailedAt:  readable.Time(msg.LastFailedAt, time.RFC3339Nano),
 		BodyBytes:     len(msg.Delivery.Body),
 
 		History:           newHistoryJSON(msg.History),

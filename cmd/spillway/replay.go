@@ -21,6 +21,7 @@ cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
 		Example: `  spillway replay 3f9a1c07be42
   spillway replay --match "connection refused" --rate 50
   spillway replay 3f9a1c07be42 --edit
+  spillway replay --all --all-queues --wait 5m --yes
   spillway replay --queue poison --all --to orders`,
 	}
 	selection := addSelection(command)
@@ -33,12 +34,17 @@ cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
 	flags.Var(textFlag(&options.By), "by", "record `NAME` in each message's history (default your login name)")
 	flags.BoolVar(&options.MoveUnreadable, "move-unreadable", false, "send headers that the Go client cannot read as text")
 	flags.Var(textFlag(&options.Exchange), "exchange", "publish through `EXCHANGE`, with the queue's name as key")
+	allQueues := flags.Bool("all-queues", false, "take from every parking queue: error.queue and dlx_queue, or each --queue")
+	settingsFile := addSettings(command)
 	consent := addConsent(command)
 
 	command.PreRunE = requireSelection(selection)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		if options.MaxHold < 0 {
+		switch {
+		case options.MaxHold < 0:
 			return errors.New("--max-hold must not be negative")
+		case *settingsFile != "" && !*allQueues:
+			return errors.New("--settings needs --all-queues")
 		}
 		if account, err := user.Current(); err == nil {
 			options.By = cmp.Or(options.By, account.Username)
@@ -53,10 +59,24 @@ cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
 		if options.To != "" {
 			replay.how = " to " + oneLine(a.hideLogins(options.To))
 		}
-		if *edit {
-			return a.editAndReplay(command.Context(), replay, *selection, options)
+		if _, err := a.mustAsk(*consent); err != nil {
+			return err
 		}
-		return a.remove(command.Context(), replay, *selection)
+		ctx := command.Context()
+		switch {
+		case *allQueues:
+			return a.withParkingQueues(ctx, *settingsFile, func(queues []parkingQueue) error {
+				if *edit {
+					return a.editAndReplay(ctx, queues, replay, *selection, options)
+				}
+				return a.removeFromAll(ctx, queues, replay, *selection)
+			})
+		case *edit:
+			return a.withQueue(ctx, func(queue *errorqueue.Queue) error {
+				return a.editAndReplay(ctx, []parkingQueue{{queue, a.config.Queue}}, replay, *selection, options)
+			})
+		}
+		return a.remove(ctx, replay, *selection)
 	}
 	return command
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,6 +27,9 @@ const (
 type app struct {
 	*terminal
 	config errorqueue.Config
+	// named has each --queue that was given. Most commands take only the last, which is config.Queue.
+	named    []string
+	decoding decoding
 	// started tells a failure from a mistake in the command line, which cobra reports alike.
 	started bool
 	// hideLogins is for texts that may quote the command line.
@@ -60,7 +62,7 @@ Spillway declares are safe. Raise the delivery limit of any other first.
 Exit codes: 0 done, 1 failed, 2 wrong command line, 3 some messages were
 kept, 4 an ID was not found, 130 interrupted.`,
 		Example: `  spillway stats
-  spillway list --match "connection refused"
+  spillway search cus_48136
   spillway replay --origin payments --rate 50`,
 		Version:       version(),
 		SilenceErrors: true,
@@ -71,23 +73,24 @@ kept, 4 an ID was not found, 130 interrupted.`,
 	flags := root.PersistentFlags()
 	// The variable is no flag default, because help would print it, password and all.
 	flags.Var(textFlag(&a.config.URL), "url", "the broker's amqp[s] `URL` (default $"+urlVariable+", or localhost)")
-	flags.VarP(textFlag(&a.config.Queue), "queue", "q", "the error `QUEUE`")
+	flags.VarP(a.queueFlag(), "queue", "q", "the error `QUEUE`")
 	flags.DurationVar(&a.config.Timeout, "timeout", 30*time.Second, "how long to wait for the broker")
 
-	root.AddCommand(a.statsCommand(), a.listCommand(), a.showCommand(),
-		a.replayCommand(), a.dropCommand(), a.exportCommand(), a.importCommand())
+	for _, command := range []*cobra.Command{
+		a.statsCommand(), a.searchCommand(), a.listCommand(), a.showCommand(), a.replayCommand(), a.dropCommand(), a.exportCommand(),
+	} {
+		command.Flags().Var(waitFlag(&a.config.Wait), "wait", "wait up to `DURATION` for a turn at a queue that is busy")
+		a.decoding.addFlags(command)
+		root.AddCommand(command)
+	}
+	root.AddCommand(a.importCommand())
 	root.AddCommand(a.doctorCommand(), a.consoleCommand())
 	return root
 }
 
 // withQueue runs work on the open queue.
 func (a *app) withQueue(ctx context.Context, work func(*errorqueue.Queue) error) error {
-	a.started = true
-	a.config.URL = cmp.Or(a.config.URL, os.Getenv(urlVariable), localBroker)
-	queue, err := errorqueue.Open(ctx, a.config)
-	if errors.Is(err, errorqueue.ErrNoQueue) {
-		return advise(err, "Check --queue, and the virtual host in the URL: this is "+a.address()+".")
-	}
+	queue, err := a.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -98,13 +101,25 @@ func (a *app) withQueue(ctx context.Context, work func(*errorqueue.Queue) error)
 	return err
 }
 
+// open opens config.Queue.
+func (a *app) open(ctx context.Context) (_ *errorqueue.Queue, err error) {
+	if a.config.Codecs, err = a.decoding.load(); err != nil {
+		return nil, err
+	}
+	a.started = true
+	a.config.URL = cmp.Or(a.config.URL, os.Getenv(urlVariable), localBroker)
+	queue, err := errorqueue.Open(ctx, a.config)
+	if errors.Is(err, errorqueue.ErrNoQueue) {
+		return nil, advise(err, "Check --queue, and the virtual host in the URL: this is "+a.address()+".")
+	}
+	return queue, err
+}
+
 // otherQueueHint returns a sentence that points to the other parking queue, if that holds messages. It only counts them.
 func (a *app) otherQueueHint(ctx context.Context, queue *errorqueue.Queue) string {
-	for this, other := range map[string]string{errorQueue: deadLetterQueue, deadLetterQueue: errorQueue} {
-		if prefix, found := strings.CutSuffix(a.config.Queue, this); found {
-			if depth, _ := queue.Depth(ctx, prefix+other); depth.Ready > 0 {
-				return fmt.Sprintf("%[1]s holds %[2]s: add --queue %[1]s.", oneLine(prefix+other), messages(depth.Ready))
-			}
+	if other := siblingOf(a.config.Queue); other != "" {
+		if depth, _ := queue.Depth(ctx, other); depth.Ready > 0 {
+			return fmt.Sprintf("%[1]s holds %[2]s: add --queue %[1]s.", oneLine(other), messages(depth.Ready))
 		}
 	}
 	return ""

@@ -1,21 +1,20 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
-	"maps"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
-	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/readable"
-	"github.com/spillway/spillway/internal/wire"
 )
 
 const shownTime = time.DateTime + " MST"
@@ -32,7 +31,10 @@ func (a *app) showCommand() *cobra.Command {
 		var separator string
 		return a.forEach(command.Context(), *selection, func(msg errorqueue.Message) error {
 			defer func() { separator = "\n---\n\n" }()
-			return a.printf("%s%s", separator, describe(msg))
+			if err := a.printf("%s%s\n", separator, describe(msg)); err != nil {
+				return err
+			}
+			return a.printBody(msg)
 		})
 	}
 	return command
@@ -49,8 +51,8 @@ func describe(msg errorqueue.Message) string {
 		"Kind", msg.Kind,
 		"Attempts", nonZero(msg.Attempts),
 		"Retries", nonZero(msg.Retries),
-		"First failed", formatTime(msg.FirstFailedAt, shownTime),
-		"Last failed", formatTime(msg.LastFailedAt, shownTime),
+		"First failed", readable.Time(msg.FirstFailedAt, shownTime),
+		"Last failed", readable.Time(msg.LastFailedAt, shownTime),
 		"Trace", msg.TraceID,
 		"Unreadable headers", strings.Join(msg.UnreadableHeaders, ", "),
 	)
@@ -62,46 +64,46 @@ func describe(msg errorqueue.Message) string {
 	section("Error", block(msg.Error))
 	section("Stack", block(msg.Stack))
 	section("History", describeHistory(msg.History))
-	section("Properties", properties(msg.Delivery))
-	section("Headers", otherHeaders(msg))
-	if body, form := readable.Body(msg.Delivery.Body); body == "" {
-		description += "\n\nBody (empty)"
-	} else {
-		section(fmt.Sprintf("Body (%s, %d bytes)", form, len(msg.Delivery.Body)), block(body))
-	}
+	section("Properties", namedFields(readable.Properties(msg.Delivery)))
+	section("Headers", namedFields(readable.Headers(readable.WithoutSections(msg.Delivery.Headers, msg.Error, msg.Stack, msg.History.Count > 0))))
 	return description
 }
 
-func properties(d amqp.Delivery) string {
-	return fields(
-		"content-type", d.ContentType,
-		"content-encoding", d.ContentEncoding,
-		"priority", nonZero(int(d.Priority)),
-		"correlation-id", d.CorrelationId,
-		"reply-to", d.ReplyTo,
-		"expiration", d.Expiration,
-		"message-id", d.MessageId,
-		"timestamp", formatTime(d.Timestamp, time.RFC3339),
-		"type", d.Type,
-		"user-id", d.UserId,
-		"app-id", d.AppId,
-	)
+// printBody writes in pieces, so that a large body is in memory only as it came and decoded.
+func (a *app) printBody(msg errorqueue.Message) error {
+	size := len(msg.Delivery.Body)
+	if size == 0 {
+		return a.printf("Body (empty)")
+	}
+	body := a.config.Codecs.Decode(msg.Delivery)
+	form := readable.FormOf(body.Text)
+	heading := fmt.Sprintf("Body (%s, %d bytes)", form, size)
+	if len(body.Steps) > 0 {
+		heading = fmt.Sprintf("Body (%s, from %d bytes of %s)", form, size, strings.Join(body.Steps, " and "))
+	} else if body.Err != nil {
+		heading += ", shown as it is: " + body.Err.Error()
+	}
+	out := indenter{a.terminal}
+	if _, err := fmt.Fprintln(out, oneLine(heading)); err != nil {
+		return err
+	}
+	return cmp.Or(readable.WriteBody(out, body.Text, form), a.printf(""))
 }
 
-// otherHeaders leaves out the long texts that have a section of their own.
-func otherHeaders(msg errorqueue.Message) string {
+// indenter starts each line but the first with two spaces.
+type indenter struct{ to io.Writer }
+
+func (w indenter) Write(p []byte) (int, error) {
+	if _, err := w.to.Write(bytes.ReplaceAll(p, []byte("\n"), []byte("\n  "))); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func namedFields(named []readable.Field) string {
 	var pairs []string
-	for _, name := range slices.Sorted(maps.Keys(msg.Delivery.Headers)) {
-		value := wire.Text(msg.Delivery.Headers[name])
-		switch {
-		case value == msg.Error && (name == header.Exception || name == header.ExceptionMessage):
-		case value == msg.Stack && name == header.Stacktrace:
-		case name == header.HistoryName && msg.History.Count > 0:
-		case value == "":
-			pairs = append(pairs, name, `""`)
-		default:
-			pairs = append(pairs, name, value)
-		}
+	for _, field := range named {
+		pairs = append(pairs, field.Name, cmp.Or(field.Value, `""`))
 	}
 	return fields(pairs...)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 type statsJSON struct {
@@ -72,8 +73,8 @@ func newStatsJSON(queue string, stats errorqueue.Stats) statsJSON {
 			Origin:        group.Origin,
 			Error:         group.Error,
 			Count:         group.Count,
-			FirstFailedAt: formatTime(group.FirstFailedAt, time.RFC3339Nano),
-			LastFailedAt:  formatTime(group.LastFailedAt, time.RFC3339Nano),
+			FirstFailedAt: readable.Time(group.FirstFailedAt, time.RFC3339Nano),
+			LastFailedAt:  readable.Time(group.LastFailedAt, time.RFC3339Nano),
 		}
 	}
 	return statsJSON{Queue: queue, Depth: stats.Depth, Partial: stats.Partial, Selected: countAll(stats.Groups), Groups: groups}

@@ -15,7 +15,7 @@ import (
 // maxValues bounds the values in one record. Decoding takes many times the memory of a small value's text.
 const maxValues = 1 << 18
 
-var errArray = errors.New(`a JSON array, where each record is one JSON object: jq -c '.[]' takes them out of it`)
+var errArray = errors.New(`a JSON array, such as the management API returns, where each message must be a JSON object of its own: pipe it through jq -c '.[]'`)
 
 // Reader reads records. A record is a line that is not blank, and as many more as it takes to close its brackets.
 type Reader struct {

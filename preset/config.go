@@ -59,6 +59,8 @@ func (p *Preset) warnOfUnusedSettings() {
 	for key, set := range map[string]bool{
 		"concurrency":          p.settings.Concurrency > 1 && !acksFirst,
 		"order-by":             ordered,
+		"hold-keys":            p.settings.HoldKeys > 0,
+		"partitions":           p.settings.Partitions > 0,
 		"queues":               len(p.settings.Queues) > 0,
 		"broker-reject":        p.settings.BrokerReject,
 		"drain-timeout":        p.settings.DrainTimeout != DefaultSettings().DrainTimeout,

@@ -37,6 +37,9 @@ func Definitions(config amqp.Config, settings Settings, topics []string, options
 		work := s.ownWork(config.Queue.GenerateName(topic), config.Queue.Arguments)
 		work.Waits = s.allWaits()
 		plan := topology.NewPlan(s.topologyConfig(), work)
+		if err := plan.CheckKeys(config.Queue.Exclusive || config.Queue.AutoDelete); err != nil {
+			return nil, err
+		}
 		d.AddPlan(plan, config.Queue.Durable, config.Queue.AutoDelete)
 		if priority := settings.Topology.PolicyPriority; priority > 0 {
 			d.AddShield(plan, priority)

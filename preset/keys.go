@@ -36,6 +36,8 @@ func keysOf(s *Settings) []file.Key {
 		file.Scalar("rate-limit", &s.RateLimit, file.Float).Everyday(),
 
 		file.Scalar("order-by", &s.OrderBy, file.Text).Everyday(),
+		file.Scalar("hold-keys", &s.HoldKeys, file.Int).Everyday(),
+		file.Scalar("partitions", &s.Partitions, file.Int).Everyday(),
 		file.Scalar("broker-reject", &s.BrokerReject, file.Bool),
 		file.Scalar("drain-timeout", &s.DrainTimeout, file.Duration),
 		file.Scalar("crash-limit", &s.CrashLimit, file.Int),
@@ -72,6 +74,8 @@ func (f queueFields) keysOf(queue string) []file.Key {
 		file.Scalar("prefetch", &f[queue].Prefetch, file.Int),
 		file.Scalar("concurrency", &f[queue].Concurrency, file.Int),
 		file.Scalar("order-by", &f[queue].OrderBy, file.Text),
+		file.Scalar("hold-keys", &f[queue].HoldKeys, file.Int),
+		file.Scalar("partitions", &f[queue].Partitions, file.Int),
 	}
 }
 

@@ -21,7 +21,16 @@ type Settings struct {
 	// the queue's order, whatever the concurrency. Default none; see also WithOrderBy. Needs a Subscriber.
 	OrderBy string
 
-	// Queues (queues) gives single queues, by name, their own Prefetch, Concurrency or OrderBy. Needs a Subscriber.
+	// HoldKeys (hold-keys) makes the later messages of a key wait in the broker while one of its messages is parked, waits
+	// in the broker or is a crash suspect. It is the most keys of a queue that may be held, up to 1000; at that number the handler pauses.
+	// Default 0, with which a parked message's key goes on. It applies to the queues that have an order. Needs a Subscriber.
+	HoldKeys int
+
+	// Partitions (partitions) spreads a queue's messages by key over so many queues, up to 256, which the replicas share out.
+	// With 1, all replicas but one stand by. Default 0, with which the queue is consumed as it is. Needs a Subscriber.
+	Partitions int
+
+	// Queues (queues) gives single queues, by name, their own [QueueSettings]. Needs a Subscriber.
 	Queues map[string]QueueSettings
 
 	// BrokerReject (broker-reject) makes a reject a basic.reject, so that the broker dead-letters the
@@ -65,6 +74,9 @@ type QueueSettings struct {
 
 	// OrderBy (order-by) is as in Settings.
 	OrderBy string
+
+	// HoldKeys (hold-keys) and Partitions (partitions) are as in Settings.
+	HoldKeys, Partitions int
 }
 
 // Policy says what happens when a handler fails.

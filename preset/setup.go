@@ -49,6 +49,9 @@ func newSetup(settings Settings, options []Option) (setup, error) {
 		}
 		s.byHandler[handler.name] = handler.policy.with(own)
 	}
+	if err := s.checkHoldKeys(); err != nil {
+		return setup{}, fmt.Errorf("invalid settings: %w", err)
+	}
 	if err := s.checkOrder(); err != nil {
 		return setup{}, fmt.Errorf("invalid settings: with order-by, %w", err)
 	}
@@ -143,5 +146,6 @@ func (s setup) stockWork(queue string, arguments amqp091.Table) topology.Work {
 func (s setup) ownWork(queue string, arguments amqp091.Table) topology.Work {
 	work := s.stockWork(queue, arguments)
 	work.Ordered, work.CrashLimit, work.BrokerReject = s.orderOf(queue) != nil, s.settings.CrashLimit > 0, s.settings.BrokerReject
+	work.HoldKeys, work.Partitions = s.holdKeysOf(queue), s.partitionsOf(queue)
 	return work
 }

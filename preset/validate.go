@@ -85,6 +85,7 @@ func (s Settings) problems() checks {
 	c.require(s.Prefetch >= 0 && s.Prefetch <= maxPrefetch, "prefetch", "be from 0 to 65535", s.Prefetch)
 	c.require(s.Concurrency >= 1 && s.Concurrency <= maxPrefetch, "concurrency", "be from 1 to 65535", s.Concurrency)
 	c.require(len(s.OrderBy) <= maxNameLength, "order-by", "be at most 255 bytes long", s.OrderBy)
+	c.keys(s.HoldKeys, s.Partitions)
 	for _, queue := range slices.Sorted(maps.Keys(s.Queues)) {
 		c.queue(queue, s.Queues[queue])
 	}
@@ -111,6 +112,7 @@ func (c *checks) queue(name string, q QueueSettings) {
 	own.require(q.Prefetch >= 0 && q.Prefetch <= maxPrefetch, "prefetch", "be from 0 to 65535", q.Prefetch)
 	own.require(q.Concurrency >= 0 && q.Concurrency <= maxPrefetch, "concurrency", "be from 0 to 65535", q.Concurrency)
 	own.require(len(q.OrderBy) <= maxNameLength, "order-by", "be at most 255 bytes long", q.OrderBy)
+	own.keys(q.HoldKeys, q.Partitions)
 	for _, problem := range own {
 		problem.field = fmt.Sprintf("Queues[%q].%s", text.Cut(name, maxNameLength), problem.field)
 		problem.key = settingsfile.QueueKeyName(name, problem.key)

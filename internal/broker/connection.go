@@ -180,6 +180,9 @@ func (c *Connection) Do(ctx context.Context, work func(*amqp.Channel) error) err
 	})
 }
 
+// Timeout returns how long the broker may take to answer.
+func (c *Connection) Timeout() time.Duration { return c.config.Timeout }
+
 // FrameSize returns the largest frame that a copy may need.
 func (c *Connection) FrameSize() int {
 	return min(cmp.Or(int(c.frameSize.Load()), defaultFrameSize), defaultFrameSize)

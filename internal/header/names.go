@@ -45,6 +45,14 @@ const (
 	// Dropped lists the headers that had to go for the copy to fit in a frame.
 	Dropped = prefix + "dropped-headers"
 
+	// HeldKey is the digest of the key that a parked or waiting copy holds, and Hold the ID by which the hold knows that message.
+	HeldKey = prefix + "held-key"
+	Hold    = prefix + "hold"
+	// Forwarded is on a copy in a partition or in a held key's queue, and has what it takes to undo the move.
+	Forwarded = prefix + "forwarded"
+	// Marker is on a message that only marks a place in such a queue.
+	Marker = prefix + "marker"
+
 	// These hold what would expire, refuse or misroute a copy if it stayed in place.
 	Expiration = prefix + "expiration"
 	UserID     = prefix + "user-id"
@@ -57,6 +65,7 @@ const (
 	Death           = "x-death"
 	FirstDeathQueue = "x-first-death-queue"
 	DeliveryCount   = "x-delivery-count"
+	AcquiredCount   = "x-acquired-count"
 	// StreamOffset is also the consumer's argument that says where to start.
 	StreamOffset = "x-stream-offset"
 )
@@ -76,6 +85,6 @@ func IsBookkeeping(name string) bool {
 
 // IsBrokers reports whether the named header is the broker's record of one stay in one queue.
 func IsBrokers(name string) bool {
-	return name == Death || name == DeliveryCount || name == StreamOffset || name == "x-acquired-count" ||
+	return name == Death || name == DeliveryCount || name == StreamOffset || name == AcquiredCount ||
 		strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 }

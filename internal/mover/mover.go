@@ -64,33 +64,50 @@ func (m *Mover) Move(ctx context.Context, c Copy) (dropped string, _ error) {
 	if err != nil {
 		return "", err
 	}
+	if err := m.send(ctx, c.To, to, msg, c.Sent); err != nil {
+		return "", err
+	}
+	return dropped, nil
+}
+
+// Forward is Move for a [wire.Forward] copy. To keep the order, wait for one before the next, or use a [Line].
+func (m *Mover) Forward(ctx context.Context, d *amqp.Delivery, to topology.Endpoint) error {
+	return m.Publish(ctx, to, wire.Forward(d, m.connection.FrameSize()))
+}
+
+// Publish is Move for a message of Spillway's own.
+func (m *Mover) Publish(ctx context.Context, to topology.Endpoint, msg amqp.Publishing) error {
+	return m.send(ctx, to, to.Target, msg, nil)
+}
+
+func (m *Mover) send(ctx context.Context, e topology.Endpoint, to broker.Target, msg amqp.Publishing, sent func()) (err error) {
 	// A queue that this user may not declare can still be there.
-	declareErr := m.declarer.Ensure(ctx, c.To)
+	declareErr := m.declarer.Ensure(ctx, e)
 	if errors.Is(declareErr, topology.ErrUnfit) {
-		return "", broker.Mark(declareErr, broker.ErrRefused)
+		return broker.Mark(declareErr, broker.ErrRefused)
 	}
 
 	started := time.Now()
 	confirmed := m.publisher.Send(ctx, to, msg)
-	if c.Sent != nil {
-		c.Sent()
+	if sent != nil {
+		sent()
 	}
 	switch err = confirmed(); {
 	case errors.Is(err, broker.ErrUnroutable), broker.HasCode(err, amqp.NotFound):
-		if c.To.Queue == "" {
-			return "", err
+		if e.Queue == "" {
+			return err
 		}
 		if declareErr == nil {
 			declareErr = m.declarer.Repair(ctx, started)
 		}
 	case err == nil, broker.IsRefusal(err), errors.Is(err, broker.ErrTimeout):
-		return dropped, err
+		return err
 	}
 
 	if err = m.publisher.Publish(ctx, to, msg); err != nil && declareErr != nil {
-		return "", fmt.Errorf("%w; %w", err, declareErr)
+		return fmt.Errorf("%w; %w", err, declareErr)
 	}
-	return dropped, err
+	return err
 }
 
 // Health returns an error if copies cannot be published now.

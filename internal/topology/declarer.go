@@ -71,10 +71,17 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 	if plan.Queue == "" {
 		return errEmptyName
 	}
+	if err := plan.CheckKeys(q.Exclusive || q.AutoDelete); err != nil {
+		return err
+	}
 	if err := d.provide(ctx, q, plan.parking()...); err != nil {
 		return err
 	}
 	if err := d.prepareWorkQueue(ctx, plan, q); err != nil {
+		return err
+	}
+	// The queue's type is known only now.
+	if err := plan.CheckKeys(false); err != nil {
 		return err
 	}
 	own := binding{q.BoundTo, q.ExchangeType}
@@ -85,7 +92,7 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 
 	// The plain way home is kept in any case, for what waits in queues that were declared with it.
 	plain := plan.plainRoute()
-	sides := []Endpoint{plain.home()}
+	sides := append([]Endpoint{plain.home()}, plan.keyQueues()...)
 	if plan.CrashLimit {
 		sides = append(sides, plan.Suspects())
 	}

@@ -33,6 +33,8 @@ func (d *Definitions) AddPlan(plan *Plan, durable, autoDelete bool) {
 	if plan.CrashLimit {
 		d.addEndpoints(plan.Suspects())
 	}
+	d.addEndpoints(plan.keyQueues()...)
+	d.addEndpoints(plan.AllPartitions(plan.Partitions)...)
 	d.addQueue(plan.Queue, durable, autoDelete, plan.wanted)
 	d.addEndpoints(plan.plainRoute().home(), plan.Home())
 }
@@ -51,6 +53,9 @@ func (d *Definitions) AddShield(plan *Plan, priority int) {
 	}
 	if !plan.IsParking {
 		shield(plan.Queue, regexp.QuoteMeta(plan.Queue)+`\.(wait\..+|suspects)`)
+	}
+	if plan.UsesKeyLog() {
+		shield(plan.Queue+KeyLogSuffix, regexp.QuoteMeta(plan.Queue)+KeysSuffixPattern)
 	}
 }
 

@@ -41,6 +41,8 @@ type Work struct {
 	// Waits are the delays whose queues are declared at the start.
 	Waits                             []time.Duration
 	Ordered, CrashLimit, BrokerReject bool
+	// HoldKeys and Partitions are the settings of those names.
+	HoldKeys, Partitions int
 }
 
 // Plan says where the messages of one queue can go. It comes from the subscription, never from a message.
@@ -57,8 +59,8 @@ type Plan struct {
 	wanted amqp.Table
 
 	// Declaring corrects these, where the broker turns out to differ.
-	keyed, stream atomic.Bool
-	deliveryLimit atomic.Int64
+	keyed, stream, quorum atomic.Bool
+	deliveryLimit         atomic.Int64
 	// keyedDenied is set once the exchanges that keep a routing key have turned out to be forbidden or missing.
 	keyedDenied atomic.Bool
 }
@@ -98,6 +100,7 @@ func (p *Plan) correct(arguments amqp.Table, kind string) {
 	keyed := p.config.KeepRoutingKey || deadLettersByKey(p.Arguments) || deadLettersByKey(arguments)
 	p.keyed.Store(keyed && !p.IsParking && kind != Stream)
 	p.stream.Store(kind == Stream)
+	p.quorum.Store(kind == Quorum)
 	p.assumeDeliveryLimit(arguments)
 }
 

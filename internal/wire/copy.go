@@ -12,7 +12,7 @@ import (
 )
 
 // Copy returns d as a persistent publishing that fits in frames of frameSize bytes.
-// Every message that Spillway moves is copied here. If edit is not nil, it changes the copy's headers.
+// Every message that Spillway parks, delays or replays is copied here. If edit is not nil, it changes the copy's headers.
 //
 // The copy is whole unless some of the message's own headers had to be dropped to make it fit.
 func Copy(d amqp.Delivery, frameSize int, edit func(amqp.Table)) (copied amqp.Publishing, whole bool) {
@@ -52,7 +52,13 @@ func Copy(d amqp.Delivery, frameSize int, edit func(amqp.Table)) (copied amqp.Pu
 	if _, setAside := headers[header.Priority]; setAside {
 		priority = 0
 	}
-	copied = amqp.Publishing{
+	copied = publishing(&d, headers, priority)
+	return copied, fit(copied, frameSize)
+}
+
+// publishing has the body of d, and those of its properties that are safe to send again.
+func publishing(d *amqp.Delivery, headers amqp.Table, priority uint8) amqp.Publishing {
+	return amqp.Publishing{
 		Headers:         headers,
 		ContentType:     d.ContentType,
 		ContentEncoding: d.ContentEncoding,
@@ -66,7 +72,6 @@ func Copy(d amqp.Delivery, frameSize int, edit func(amqp.Table)) (copied amqp.Pu
 		AppId:           d.AppId,
 		Body:            d.Body,
 	}
-	return copied, fit(copied, frameSize)
 }
 
 // Priority returns the priority that d was first published with.

@@ -1,0 +1,259 @@
+package keylog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/guard"
+	"github.com/spillway/spillway/internal/header"
+)
+
+const (
+	prefetch = 1000
+	// maxChunk is the most entries that the broker stores together.
+	maxChunk = 65535
+)
+
+var errEnded = errors.New("the broker ended the consumer")
+
+// reading is one pass over the stream from its first entry, on a channel of its own.
+type reading struct {
+	link       *broker.Link
+	channel    *amqp.Channel
+	deliveries <-chan amqp.Delivery
+	table      *table
+	// loggedMalformed keeps a flood of malformed entries to one line.
+	loggedMalformed bool
+}
+
+func (r *reading) close() { _ = r.link.Bounded(r.channel.Close) }
+
+func offsetOf(d *amqp.Delivery) int64 {
+	offset, _ := d.Headers[header.StreamOffset].(int64)
+	return offset
+}
+
+// lastOffset returns that of the stream's last entry, or -1. The broker sends the last chunk before it answers the cancel.
+func (l *Log) lastOffset(ctx context.Context) (int64, error) {
+	found := make(chan int64, 1)
+	if err := l.config.Connection.Do(ctx, func(channel *amqp.Channel) error {
+		const tag = "last"
+		deliveries, err := consume(channel, l.config.Stream, tag, maxChunk)
+		if err != nil {
+			return err
+		}
+		if err := channel.Cancel(tag, false); err != nil {
+			return err
+		}
+		last := int64(-1)
+		for d := range deliveries {
+			last = offsetOf(&d)
+		}
+		found <- last
+		return nil
+	}); err != nil {
+		return 0, err
+	}
+	return <-found, nil
+}
+
+func consume(channel *amqp.Channel, stream, from string, prefetch int) (<-chan amqp.Delivery, error) {
+	if err := channel.Qos(prefetch, 0, false); err != nil {
+		return nil, err
+	}
+	return channel.Consume(stream, from, false, false, false, false, amqp.Table{header.StreamOffset: from})
+}
+
+// catchUp reads the stream into a new table, which takes the old one's place once it is complete.
+// Going on from the old offset would miss what was trimmed meanwhile, and all of a stream that was declared anew.
+func (l *Log) catchUp(ctx context.Context, again bool) (_ *reading, err error) {
+	defer func() {
+		if err != nil {
+			err = l.readError(err)
+		}
+	}()
+	last, err := l.lastOffset(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &reading{table: newTable()}
+	if r.link, err = l.config.Connection.Link(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.link.Bounded(func() (err error) {
+		if r.channel, err = r.link.Channel(); err == nil {
+			r.deliveries, err = consume(r.channel, l.config.Stream, "first", prefetch)
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	var seen []string
+	for r.table.offset < last {
+		d, err := r.next(ctx, time.After(l.config.Connection.Timeout()))
+		if err != nil {
+			r.close()
+			return nil, err
+		}
+		id, _ := l.take(r, &d)
+		seen = append(seen, id)
+	}
+	for _, hold := range l.adopt(r.table, seen) {
+		if again {
+			l.tellOfRelease(&hold)
+		}
+	}
+	return r, nil
+}
+
+func (l *Log) readError(cause error) error {
+	return fmt.Errorf("cannot read the list of keys in %q: %w", l.config.Stream, cause)
+}
+
+func (r *reading) next(ctx context.Context, timeout <-chan time.Time) (amqp.Delivery, error) {
+	select {
+	case d, open := <-r.deliveries:
+		if !open {
+			return d, errEnded
+		}
+		return d, d.Ack(false)
+	case <-timeout:
+		return amqp.Delivery{}, broker.ErrTimeout
+	case <-ctx.Done():
+		return amqp.Delivery{}, ctx.Err()
+	}
+}
+
+// take applies a delivery to the reading's table.
+func (l *Log) take(r *reading, d *amqp.Delivery) (id string, released *Hold) {
+	e, err := parseEntry(d.Body)
+	if err != nil {
+		if e = (entry{}); !r.loggedMalformed {
+			r.loggedMalformed = true
+			l.config.Logger.Error("The list of keys has malformed entries, which are ignored", guard.Loggable(err),
+				watermill.LogFields{"stream": l.config.Stream, "offset": offsetOf(d)})
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r.table.offset = offsetOf(d)
+	r.table.size += int64(len(d.Body) + len(d.Exchange) + len(d.RoutingKey) + entryOverhead)
+	return e.ID, r.table.apply(e)
+}
+
+// adopt makes a complete table the Log's, and returns the holds that were released since the old one.
+func (l *Log) adopt(t *table, seen []string) (released []Hold) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	old := l.table
+	if t.offset < old.offset {
+		t.inherit(old)
+	}
+	for _, hold := range t.holds() {
+		if before, _ := old.hold(hold.Digest); hold.ReleasedBy != "" && before.ReleasedBy == "" {
+			released = append(released, hold)
+		}
+	}
+	l.table, l.trouble = t, nil
+	l.announce(seen...)
+	return released
+}
+
+// announce is called with l.mu held.
+func (l *Log) announce(ids ...string) {
+	for _, id := range ids {
+		if seen := l.expected[id]; seen != nil {
+			close(seen)
+			delete(l.expected, id)
+		}
+	}
+	close(l.changed)
+	l.changed = make(chan struct{})
+}
+
+func (l *Log) tellOfRelease(hold *Hold) {
+	if hold != nil && l.config.OnRelease != nil {
+		l.config.OnRelease(*hold)
+	}
+}
+
+// follow keeps the table up to date until the Log is closed.
+func (l *Log) follow(r *reading) {
+	for {
+		err := l.readError(l.readOn(r))
+		r.close()
+		for failures := 1; err != nil; failures++ {
+			if l.open.Err() != nil {
+				return
+			}
+			l.noteTrouble(err)
+			flow.Sleep(l.config.Reconnect.After(failures), l.open.Done())
+			r, err = l.catchUp(l.open, true)
+		}
+		// If this fails, the next write tries again.
+		if l.config.Publish != nil {
+			_ = l.restate(l.open)
+		}
+	}
+}
+
+func (l *Log) readOn(r *reading) error {
+	for {
+		d, err := r.next(l.open, nil)
+		if err != nil {
+			return err
+		}
+		id, released := l.take(r, &d)
+		l.tellOfRelease(released)
+		l.mu.Lock()
+		l.announce(id)
+		l.mu.Unlock()
+	}
+}
+
+func (l *Log) noteTrouble(err error) {
+	l.mu.Lock()
+	first := l.trouble == nil
+	l.trouble = err
+	l.mu.Unlock()
+	if first {
+		l.config.Logger.Error("The list of keys is out of reach, and will be read again", err, nil)
+	}
+}
+
+// await waits for something that reading the stream brings, for the broker timeout at most.
+func (l *Log) await(ctx context.Context, signal <-chan struct{}) error {
+	select {
+	case <-signal:
+		return nil
+	case <-time.After(l.config.Connection.Timeout()):
+		return cmp.Or(l.Health(), l.readError(broker.ErrTimeout))
+	case <-l.open.Done():
+		return l.readError(broker.ErrClosed)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// awaitEnd returns once the table has the stream's last entry.
+func (l *Log) awaitEnd(ctx context.Context) error {
+	last, err := l.lastOffset(ctx)
+	for err == nil {
+		l.mu.RLock()
+		reached, changed := l.table.offset >= last, l.changed
+		l.mu.RUnlock()
+		if reached {
+			return nil
+		}
+		err = l.await(ctx, changed)
+	}
+	return err
+}

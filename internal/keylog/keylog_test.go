@@ -1,0 +1,178 @@
+package keylog
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/internal/backoff"
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/keyhash"
+	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/internal/topology"
+)
+
+func TestMain(m *testing.M) { testbroker.Main(m) }
+
+type fixture struct {
+	*testbroker.Client
+	t        *testing.T
+	stream   topology.Endpoint
+	logger   *watermill.CaptureLoggerAdapter
+	released chan Hold
+}
+
+func newFixture(t *testing.T) *fixture {
+	t.Parallel()
+	f := &fixture{Client: testbroker.Shared(t), t: t, logger: watermill.NewCaptureLogger(), released: make(chan Hold, 10)}
+	f.stream = topology.NewPlan(topology.Config{}, topology.Work{Queue: f.Name("orders")}).KeyLog()
+	f.DeclareQueue(f.Name("orders.keys"), f.stream.Arguments)
+	return f
+}
+
+// open returns a Log that reads from url, and writes straight to the broker.
+func (f *fixture) open(url string) *Log {
+	reading := broker.NewConnection(broker.Config{URI: url, Timeout: testbroker.Patience}, "reading")
+	writing := broker.NewConnection(broker.Config{URI: f.URL, Timeout: testbroker.Patience}, "writing")
+	f.t.Cleanup(reading.Close)
+	f.t.Cleanup(writing.Close)
+	publisher := broker.NewPublisher(writing)
+	log, err := Open(f.t.Context(), Config{
+		Stream: f.stream.Queue, Connection: reading, Logger: f.logger,
+		Reconnect: backoff.Exponential{Initial: 20 * time.Millisecond, Multiplier: 1, Max: time.Second},
+		Publish: func(ctx context.Context, msg amqp.Publishing) error {
+			return publisher.Publish(ctx, f.stream.Target, msg)
+		},
+		OnRelease: func(hold Hold) { f.released <- hold },
+	})
+	require.NoError(f.t, err)
+	f.t.Cleanup(log.Close)
+	return log
+}
+
+func parked(key string) Hold {
+	return Hold{Digest: keyhash.Digest(key), Key: key, Message: "culprit", State: Parked, Since: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}
+}
+
+func TestOpenHasEveryHoldThatWasPutAndNotEnded(t *testing.T) {
+	f := newFixture(t)
+	writer := f.open(f.URL)
+	assert.Empty(t, writer.Holds())
+	for i := range 10 {
+		require.NoError(t, writer.Put(t.Context(), parked(fmt.Sprint(i))))
+		require.Equal(t, writer.Holds(), f.open(f.URL).Holds())
+	}
+	require.NoError(t, writer.End(t.Context(), keyhash.Digest("3")))
+	reader := f.open(f.URL)
+	_, held := reader.Hold(keyhash.Digest("3"))
+	assert.False(t, held)
+	assert.Equal(t, 9, reader.Len())
+}
+
+func TestAReleaseReachesAReplicaThatWasCutOff(t *testing.T) {
+	f := newFixture(t)
+	proxy := testbroker.NewProxy(t, f.URL)
+	replica, operator := f.open(proxy.URL), f.open(f.URL)
+	a, b := parked("A"), parked("B")
+	require.NoError(t, replica.Put(t.Context(), a))
+	require.NoError(t, replica.Put(t.Context(), b))
+
+	proxy.Down()
+	testbroker.Eventually(t, "health tells", func() bool { return replica.Health() != nil })
+	require.NoError(t, operator.Release(t.Context(), b.Digest, "an earlier culprit", "ann"))
+	require.NoError(t, operator.Release(t.Context(), a.Digest, a.Message, "ann"))
+	a.State, a.ReleasedBy = Releasing, "ann"
+	assert.Equal(t, a, testbroker.Receive(t, f.released))
+	proxy.Up()
+	assert.Equal(t, a, testbroker.Receive(t, f.released))
+	require.NoError(t, replica.Sync(t.Context()))
+	assert.ElementsMatch(t, []Hold{a, b}, replica.Holds())
+	assert.NoError(t, replica.Health())
+}
+
+func TestTrimmingTheStreamDropsNoHold(t *testing.T) {
+	f := newFixture(t)
+	writer := f.open(f.URL)
+	require.NoError(t, writer.Put(t.Context(), parked("A")))
+	layout, err := writer.ReplaceLayout(t.Context(), Layout{}, 12)
+	require.NoError(t, err)
+
+	filler := amqp.Publishing{Body: []byte("{}" + strings.Repeat(" ", 256<<10))}
+	for range 2 * topology.KeyLogBytes / len(filler.Body) {
+		f.Publish("", f.stream.Queue, filler)
+		require.NoError(t, writer.Sync(t.Context()))
+	}
+	var reader *Log
+	testbroker.Eventually(t, "the stream is trimmed", func() bool {
+		reader = f.open(f.URL)
+		return reader.table.size < topology.KeyLogBytes*5/4
+	})
+	assert.Equal(t, []Hold{parked("A")}, reader.Holds())
+	assert.Equal(t, layout, reader.Layout())
+}
+
+func TestALateRestatementBringsNoHoldBack(t *testing.T) {
+	hold, asOf := parked("A"), int64(0)
+	entries := []entry{{Hold: &hold}, {End: hold.Digest}, {Hold: &hold, AsOf: &asOf}}
+	readFrom := func(first int) *table {
+		read := newTable()
+		for offset := first; offset < len(entries); offset++ {
+			read.offset = int64(offset)
+			read.apply(entries[offset])
+		}
+		return read
+	}
+	entries = append(entries, readFrom(0).review()...)
+	for first := range entries {
+		assert.Empty(t, readFrom(first).holds(), "trimmed up to offset %d", first)
+	}
+}
+
+func TestADeletedStreamGetsItsHoldsBack(t *testing.T) {
+	f := newFixture(t)
+	replica := f.open(f.URL)
+	require.NoError(t, replica.Put(t.Context(), parked("A")))
+	f.DeleteQueue(f.stream.Queue)
+	f.DeclareQueue(f.stream.Queue, f.stream.Arguments)
+	reader := f.open(f.URL)
+	testbroker.Eventually(t, "the hold is back", func() bool { return reader.Len() == 1 })
+}
+
+func TestOnlyOneLayoutReplacesAnother(t *testing.T) {
+	f := newFixture(t)
+	first, second := f.open(f.URL), f.open(f.URL)
+	layout, err := first.ReplaceLayout(t.Context(), Layout{}, 4)
+	require.NoError(t, err)
+	_, err = second.ReplaceLayout(t.Context(), Layout{}, 6)
+	require.ErrorIs(t, err, ErrSuperseded)
+	assert.Equal(t, layout, second.Layout())
+}
+
+func TestStoredEntriesAreReadAndMalformedOnesLogged(t *testing.T) {
+	f := newFixture(t)
+	const digest = "559aead08264d5795d3909718cdd05ab"
+	const stored = `{"hold":{"digest":"` + digest + `","key":"A","message":"m","uuid":"u","state":"parked","since":"2026-01-02T03:04:05Z","crashes":2,"destination":"error.queue"}}`
+	for _, body := range []string{
+		stored, "\xff", `{"hold":{"digest":"../x","state":"parked"}}`, `{"layout":{"partitions":-1,"term":9}}`,
+		`{"layout":{"partitions":4,"term":1,"claim":"c"}}`, `{"release":{"digest":"` + digest + `","message":"m","by":"ann"}}`,
+	} {
+		f.Publish("", f.stream.Queue, amqp.Publishing{Body: []byte(body)})
+	}
+	log := f.open(f.URL)
+	want := Hold{Digest: digest, Key: "A", Message: "m", UUID: "u", State: Parked, Since: parked("A").Since, Crashes: 2, Destination: "error.queue"}
+	written, err := json.Marshal(entry{Hold: &want})
+	require.NoError(t, err)
+	assert.JSONEq(t, stored, string(written))
+	want.State, want.ReleasedBy = Releasing, "ann"
+	assert.Equal(t, []Hold{want}, log.Holds())
+	assert.Equal(t, Layout{4, 1, "c"}, log.Layout())
+	assert.Len(t, f.logger.Captured()[watermill.ErrorLogLevel], 1)
+}

@@ -1,0 +1,154 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/keyhash"
+)
+
+// The suffixes of the queues behind held keys and partitions.
+const (
+	KeyLogSuffix   = ".keys"
+	ReplicasSuffix = ".replicas"
+	LockSuffix     = ".lock"
+	heldInfix      = ".held."
+	// KeysSuffixPattern matches the suffix of any such queue that holds messages. It is also fit for a policy's pattern.
+	KeysSuffixPattern = `\.(keys|held\.[0-9a-f]{32}|part\.\d+-of-\d+)`
+
+	// SingleActiveConsumer is the argument with which a queue delivers to one consumer, and keeps the others on standby.
+	SingleActiveConsumer = "x-single-active-consumer"
+)
+
+const (
+	// KeyLogBytes is the size to which the broker trims a list of held keys, a segment at a time.
+	KeyLogBytes        = 8 << 20
+	keyLogSegmentBytes = 512 << 10
+
+	// maxKeyedName leaves room for the longest name that is made from a work queue's.
+	maxKeyedName = maxName - len(heldInfix) - keyhash.DigestLength - len(LockSuffix)
+)
+
+// HeldName names the queue in which the later messages of a held key wait.
+func HeldName(work, digest string) string { return work + heldInfix + digest }
+
+// PartitionName names one of so many partitions, counted from 0.
+func PartitionName(work string, index, of int) string {
+	return fmt.Sprintf("%s.part.%d-of-%d", work, index, of)
+}
+
+// beside returns a queue that serves the work queue, and is reached by its name.
+func (p *Plan) beside(queue string, arguments amqp.Table) Endpoint {
+	return Endpoint{Target: broker.Target{Exchange: p.config.RetryExchange, RoutingKey: queue}, Queue: queue, Work: p.Queue, Arguments: arguments}
+}
+
+// KeyLog returns the stream that lists the held keys, and has the number of partitions.
+func (p *Plan) KeyLog() Endpoint {
+	return p.beside(p.Queue+KeyLogSuffix, amqp.Table{
+		QueueType: Stream, "x-max-length-bytes": int64(KeyLogBytes), "x-stream-max-segment-size-bytes": int64(keyLogSegmentBytes),
+	})
+}
+
+// Held returns the queue of a held key's later messages. It comes and goes with the hold, so no repair knows of it: see [Declarer.DeclareHeld].
+func (p *Plan) Held(digest string) Endpoint {
+	return p.beside(HeldName(p.Queue, digest), amqp.Table{QueueType: Quorum, DeliveryLimit: outOfReach, "x-overflow": "reject-publish"})
+}
+
+// Partition returns one of so many partitions. It is of the work queue's type.
+func (p *Plan) Partition(index, of int) Endpoint {
+	arguments := amqp.Table{QueueType: Classic, SingleActiveConsumer: true, "x-overflow": "reject-publish"}
+	if p.IsQuorum() {
+		arguments[QueueType], arguments[DeliveryLimit] = Quorum, outOfReach
+	}
+	return p.beside(PartitionName(p.Queue, index, of), arguments)
+}
+
+// Replicas returns the queue that stays empty, and whose consumers are the replicas that share the partitions.
+func (p *Plan) Replicas() Endpoint {
+	e := Endpoint{Queue: p.Queue + ReplicasSuffix, Work: p.Queue, Arguments: amqp.Table{QueueType: Classic}}
+	if p.IsQuorum() {
+		e.Arguments[QueueType] = Quorum
+	}
+	return e
+}
+
+// IsQuorum reports whether the queue is known to be a quorum queue.
+func (p *Plan) IsQuorum() bool { return p.quorum.Load() }
+
+// UsesKeyLog reports whether the settings ask for held keys or partitions.
+func (w Work) UsesKeyLog() bool { return w.HoldKeys > 0 || w.Partitions > 0 }
+
+// keyQueues lists what held keys and partitions need from the start.
+func (p *Plan) keyQueues() []Endpoint {
+	switch {
+	case p.Partitions > 0:
+		return []Endpoint{p.KeyLog(), p.Replicas()}
+	case p.HoldKeys > 0:
+		return []Endpoint{p.KeyLog()}
+	}
+	return nil
+}
+
+// AllPartitions lists so many partitions.
+func (p *Plan) AllPartitions(count int) []Endpoint {
+	partitions := make([]Endpoint, count)
+	for i := range partitions {
+		partitions[i] = p.Partition(i, count)
+	}
+	return partitions
+}
+
+// CheckKeys returns why the work queue can have neither held keys nor partitions, if the settings ask for those.
+func (p *Plan) CheckKeys(temporary bool) error {
+	var problem error
+	switch {
+	case !p.UsesKeyLog():
+		return nil
+	case len(p.Queue) > maxKeyedName:
+		problem = fmt.Errorf("its name is longer than %d bytes", maxKeyedName)
+	case p.IsStream():
+		problem = errors.New("it is a stream, whose messages cannot be moved")
+	case temporary:
+		problem = errors.New("it is exclusive or deletes itself, which would strand the messages that were moved from it")
+	default:
+		return nil
+	}
+	return fmt.Errorf("queue %q can have neither hold-keys nor partitions, since %w; set them under queues.<name> for the other queues", p.Queue, problem)
+}
+
+// DeclareHeld declares the queue of a held key, also with topology.declare off: nobody can know its name in advance.
+func (d *Declarer) DeclareHeld(ctx context.Context, e Endpoint) error {
+	return d.declare(ctx, e, d.onNewChannel)
+}
+
+// Provide declares or checks queues that Prepare could not know of, and has them repaired until Forget.
+func (d *Declarer) Provide(ctx context.Context, endpoints ...Endpoint) error {
+	return d.provide(ctx, WorkQueue{}, endpoints...)
+}
+
+// Forget ends the repair of queues that are about to be deleted. It waits for a repair that is under way.
+func (d *Declarer) Forget(ctx context.Context, endpoints ...Endpoint) error {
+	release, err := d.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, e := range endpoints {
+		delete(d.endpoints, e.id())
+	}
+	return nil
+}
+
+// Delete deletes a queue with whatever is in it: a quorum queue cannot be deleted on the condition that it is empty.
+func (d *Declarer) Delete(ctx context.Context, e Endpoint) error {
+	return d.onNewChannel(ctx, func(channel *amqp.Channel) error {
+		_, err := channel.QueueDelete(e.Queue, false, false, false)
+		return err
+	})
+}

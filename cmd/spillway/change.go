@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/fleet"
 )
 
 // consent is the flags of a command that changes a queue.
@@ -43,6 +44,8 @@ type removal struct {
 	// Its verb in four forms, such as Drop, Would drop, Dropping and Dropped, and what follows the count.
 	do, would, doing, done, how string
 	apply                       func(queue *errorqueue.Queue, selection errorqueue.Selection, dryRun bool) (errorqueue.Report, error)
+	// entry is what the log is to say, but for the queue and the outcome.
+	entry fleet.Entry
 }
 
 func (a *app) remove(ctx context.Context, r removal, selection errorqueue.Selection) error {
@@ -86,6 +89,7 @@ func (a *app) carryOut(ctx context.Context, queue *errorqueue.Queue, r removal, 
 		return err
 	}
 	a.report("%s %s%s.", r.done, messages(len(report.IDs)), r.how)
+	a.record(ctx, r.entry, len(report.IDs), err)
 	a.noteTwins(selection.IDs, report.IDs)
 	if report.MayReturn {
 		a.note("Warning: the broker was lost, and may not have stored the removals. Any of these, or all, may be back in %s.", oneLine(a.config.Queue))

@@ -4,6 +4,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/fleet/view"
 )
 
 func (a *app) dropCommand() *cobra.Command {
@@ -19,6 +21,7 @@ func (a *app) dropCommand() *cobra.Command {
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		return a.remove(command.Context(), removal{
 			consent: *consent, do: "Drop", would: "Would drop", doing: "Dropping", done: "Dropped", how: " for good",
+			entry: fleet.Entry{Action: "drop", Selection: view.Selection(*selection)},
 			apply: func(queue *errorqueue.Queue, selection errorqueue.Selection, dryRun bool) (errorqueue.Report, error) {
 				return queue.Drop(command.Context(), selection, errorqueue.DropOptions{DryRun: dryRun})
 			},

@@ -25,6 +25,7 @@ func (a *app) editAndReplay(ctx context.Context, queues []parkingQueue, r remova
 		return err
 	}
 	a.config.Queue, selection = queue.name, errorqueue.Selection{Exactly: []string{msg.ID}}
+	r.entry.Action, r.entry.Selection = "edit", msg.ID
 	editor, err := readable.NewEditor(a.config.Codecs.Decode(msg.Delivery), msg.Delivery.ContentType)
 	if err != nil {
 		return advise(err, "Name its format with --body-format. Or export the message, change its body_base64, and import it.")

@@ -102,14 +102,19 @@ func kindFlag(target *string) checkedFlag {
 
 var daysAndRest = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
 
-// ageFlag sets target to the time that long ago. Beside Go's units, it knows days.
+// parseSpan knows days, beside Go's units.
+func parseSpan(value string) (time.Duration, error) {
+	if parts := daysAndRest.FindStringSubmatch(value); parts != nil {
+		days, _ := strconv.Atoi(parts[1])
+		value = strconv.Itoa(24*days) + "h" + parts[2]
+	}
+	return time.ParseDuration(value)
+}
+
+// ageFlag sets target to the time that long ago.
 func ageFlag(target *time.Time) checkedFlag {
 	return checkedFlag{set: func(value string) error {
-		if parts := daysAndRest.FindStringSubmatch(value); parts != nil {
-			days, _ := strconv.Atoi(parts[1])
-			value = strconv.Itoa(24*days) + "h" + parts[2]
-		}
-		age, err := time.ParseDuration(value)
+		age, err := parseSpan(value)
 		if err != nil || age <= 0 {
 			return errors.New("it must be an age such as 90s, 15m, 1h30m or 7d")
 		}

@@ -57,13 +57,13 @@ func newOperator(t testing.TB, arguments amqp.Table) *operator {
 func (o *operator) run(args ...string) result {
 	var stdout, stderr bytes.Buffer
 	c := &terminal{stdin: o.keyboard, stdout: &stdout, stderr: &stderr, canAsk: o.keyboard != nil, width: o.width}
-	code := run(o.t.Context(), c, append([]string{"--url", o.URL, "--queue", o.errors}, args...))
+	code := run(o.t.Context(), c, append([]string{"--url", o.URL, "--queue", o.errors, "--fleet-prefix", o.FleetPrefix()}, args...))
 	shorten := strings.NewReplacer(o.errors, "errors", o.work, "work").Replace
 	return result{code, shorten(stdout.String()), shorten(stderr.String())}
 }
 
 func (o *operator) process(args ...string) *exec.Cmd {
-	command := exec.CommandContext(o.t.Context(), os.Args[0], append(args, "--queue", o.errors)...)
+	command := exec.CommandContext(o.t.Context(), os.Args[0], append(args, "--queue", o.errors, "--fleet-prefix", o.FleetPrefix())...)
 	// The race detector otherwise sleeps for a second at exit.
 	command.Env = append(os.Environ(), asCommand+"=1", urlVariable+"="+o.URL, "GORACE=atexit_sleep_ms=0")
 	return command

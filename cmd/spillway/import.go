@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/fleet"
 )
 
 func (a *app) importCommand() *cobra.Command {
@@ -45,7 +46,7 @@ A FILE of - is standard input.`,
 						return err
 					}
 				}
-				return a.importFile(command.Context(), queue, file, options)
+				return a.importFile(command.Context(), queue, args[0], file, options)
 			})
 		})
 	}
@@ -60,7 +61,7 @@ func (a *app) confirmImport(ctx context.Context, queue *errorqueue.Queue, file i
 	return a.confirmOnQueue(ctx, fmt.Sprintf("Import %s?", messages(count)))
 }
 
-func (a *app) importFile(ctx context.Context, queue *errorqueue.Queue, file io.ReadSeeker, options errorqueue.ImportOptions) error {
+func (a *app) importFile(ctx context.Context, queue *errorqueue.Queue, name string, file io.ReadSeeker, options errorqueue.ImportOptions) error {
 	a.activity = "Importing"
 	count, err := queue.Import(ctx, file, options)
 	switch {
@@ -69,6 +70,7 @@ func (a *app) importFile(ctx context.Context, queue *errorqueue.Queue, file io.R
 		a.report("Would import %s.", messages(count))
 	default:
 		a.report("Imported %s.", messages(count))
+		a.record(ctx, fleet.Entry{Action: "import", Selection: "file " + name}, count, err)
 	}
 	return err
 }

@@ -3,11 +3,12 @@ package main
 import (
 	"cmp"
 	"errors"
-	"os/user"
 
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/fleet/view"
 )
 
 func (a *app) replayCommand() *cobra.Command {
@@ -46,11 +47,10 @@ cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
 		case *settingsFile != "" && !*allQueues:
 			return errors.New("--settings needs --all-queues")
 		}
-		if account, err := user.Current(); err == nil {
-			options.By = cmp.Or(options.By, account.Username)
-		}
+		options.By = cmp.Or(options.By, loginName())
 		replay := removal{
 			consent: *consent, do: "Replay", would: "Would replay", doing: "Replaying", done: "Replayed",
+			entry: fleet.Entry{Action: "replay", By: options.By, Selection: view.Selection(*selection)},
 			apply: func(queue *errorqueue.Queue, selection errorqueue.Selection, dryRun bool) (errorqueue.Report, error) {
 				options.DryRun = dryRun
 				return queue.Replay(command.Context(), selection, options)
@@ -58,6 +58,7 @@ cannot go stays where it is, and the exit code is 3. Ctrl-C loses nothing.`,
 		}
 		if options.To != "" {
 			replay.how = " to " + oneLine(a.hideLogins(options.To))
+			replay.entry.Detail = "to " + options.To
 		}
 		if _, err := a.mustAsk(*consent); err != nil {
 			return err

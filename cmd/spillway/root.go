@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/fleet"
 	"github.com/spillway/spillway/internal/broker"
 )
 
@@ -30,6 +31,7 @@ type app struct {
 	// named has each --queue that was given. Most commands take only the last, which is config.Queue.
 	named    []string
 	decoding decoding
+	fleet    fleet.Config
 	// started tells a failure from a mistake in the command line, which cobra reports alike.
 	started bool
 	// hideLogins is for texts that may quote the command line.
@@ -85,6 +87,7 @@ kept, 4 an ID was not found, 130 interrupted.`,
 	}
 	root.AddCommand(a.importCommand())
 	root.AddCommand(a.doctorCommand(), a.consoleCommand())
+	a.addFleet(root)
 	return root
 }
 

@@ -15,6 +15,9 @@ import (
 type Option func(*hooks)
 
 type hooks struct {
+	// nodes are the broker's, each as host:port.
+	nodes []string
+
 	classifier        middleware.Classifier
 	outageClassifier  middleware.OutageClassifier
 	recoverer, poison recoverer.Recoverer
@@ -90,8 +93,9 @@ func WithOrderBy(key func(*message.Message) string, queues ...string) Option {
 	}
 }
 
-// WithCredentials has the login for each dial fetched afresh, in place of the config's, so that a password can be
-// rotated while the service runs. The context ends at the broker timeout. The function must be safe for concurrent use.
+// WithCredentials has the login fetched afresh, in place of the config's, for each dial and when the broker refuses access.
+// So a password can be rotated while the service runs. An OAuth 2 token, given as the password, is also renewed before it expires.
+// The context ends at the broker timeout. The function must be safe for concurrent use.
 func WithCredentials(fetch func(ctx context.Context) (user, password string, err error)) Option {
 	return func(h *hooks) { h.credentials = fetch }
 }

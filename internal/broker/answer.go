@@ -59,6 +59,8 @@ func (p *Publisher) conclude(l *lane, answered []written) {
 func (p *Publisher) applyAnswer(l *lane, m *publish, acked bool, closed error) {
 	switch {
 	case m.inPending == nil:
+	case isChannelLimit(closed):
+		p.resend(m)
 	case closed != nil && !l.link.usable():
 		cause := p.lossOf(l.link, closed)
 		p.giveUp(m, cause)
@@ -90,15 +92,20 @@ func (p *Publisher) lossOf(link *Link, reason error) error {
 // The broker does that for one message, such as one that is too large, and does not say which.
 func (p *Publisher) channelClosed(l *lane, m *publish, reason error) {
 	exchangeMissing := HasCode(reason, amqp.NotFound)
+	if exchangeMissing {
+		delete(p.declared, m.to.Exchange)
+	}
 	switch {
 	case exchangeMissing && p.Declare != nil && !m.resent:
 		p.resend(m)
 	case !exchangeMissing && !l.carriedOnly(m):
 		m.isolate = true
 		p.resend(m)
+	case m.noteRefusal(l.link, reason):
+		p.resend(m)
 	case HasCode(reason, amqp.PreconditionFailed) && strings.Contains(reason.Error(), "is larger than"):
 		p.finish(m, fmt.Errorf("%w: %w", ErrTooLarge, reason), time.Now())
 	default:
-		p.finish(m, reason, time.Now())
+		p.finish(m, l.link.blameExpiry(reason), time.Now())
 	}
 }

@@ -24,6 +24,9 @@ func IsDeleted(err error) bool { return says(err, amqp.NotFound, "no queue") }
 // IsInExclusiveUse reports whether a consumer was refused because it or another one is exclusive.
 func IsInExclusiveUse(err error) bool { return says(err, amqp.AccessRefused, "in exclusive use") }
 
+// isChannelLimit reports whether the broker has closed a connection because its user or node may have no more channels.
+func isChannelLimit(err error) bool { return says(err, amqp.NotAllowed, "number of channels opened") }
+
 // IsUnreadable reports whether the client has dropped its connection because it could not read a message's headers.
 func IsUnreadable(err error) bool {
 	return says(err, amqp.FrameError, amqp.ErrSyntax.Reason) || says(err, amqp.FrameError, amqp.ErrFrameTooLarge.Reason)

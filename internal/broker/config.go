@@ -31,10 +31,12 @@ type Config struct {
 	AMQP *amqp.Config
 	// Addresses are the nodes of a cluster, as host or host:port, in place of the URI's host.
 	Addresses []string
-	// Credentials, if set, is called for each dial, and replaces any other login.
+	// Credentials, if set, replaces any other login. It is called for each dial, before a token expires, and after a refusal.
 	Credentials func(ctx context.Context) (user, password string, err error)
 	// Timeout bounds connecting, and each exchange with the broker.
 	Timeout time.Duration
+	// Channels is optional, and is shared by the connections of one service.
+	Channels *ChannelLimit
 }
 
 // Clone returns a copy that is safe from the client, which writes to the TLS config that it is given.
@@ -65,7 +67,7 @@ func (c Config) Address() (Address, error) {
 	if err != nil {
 		return Address{}, err
 	}
-	nodes, err := c.nodes()
+	nodes, err := c.Nodes()
 	if err != nil {
 		return Address{}, err
 	}
@@ -89,8 +91,8 @@ func (c Config) parseURI() (amqp.URI, error) {
 	return uri, nil
 }
 
-// nodes returns the host:port of each node. An address with no port has the URI's.
-func (c Config) nodes() ([]string, error) {
+// Nodes returns the host:port of each node. An address with no port has the URI's.
+func (c Config) Nodes() ([]string, error) {
 	uri, err := c.parseURI()
 	if err != nil {
 		return nil, err

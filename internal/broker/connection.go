@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/spillway/spillway/internal/backoff"
 )
 
@@ -28,6 +26,9 @@ type Connection struct {
 	running   sync.WaitGroup
 	current   atomic.Pointer[Link]
 	frameSize atomic.Int64
+	renewals  renewals
+	// channelTurn has Do and Ask use one channel at a time, once the broker's limit has been met.
+	channelTurn chan struct{}
 
 	mu       sync.Mutex
 	dialling *sharedDial
@@ -43,7 +44,8 @@ type sharedDial struct {
 
 // NewConnection returns a Connection that the broker's management tools show under the service's name and this purpose.
 func NewConnection(config Config, purpose string) *Connection {
-	c := &Connection{config: config, purpose: purpose}
+	config.Channels = cmp.Or(config.Channels, new(ChannelLimit))
+	c := &Connection{config: config, purpose: purpose, channelTurn: make(chan struct{}, 1)}
 	c.open, c.shutDown = context.WithCancel(context.Background())
 	return c
 }
@@ -115,6 +117,7 @@ func (c *Connection) redial(dial *sharedDial) {
 	if err == nil {
 		c.frameSize.Store(int64(dial.link.Config.FrameSize))
 		c.current.Store(dial.link)
+		c.running.Go(func() { c.keepTokenFresh(dial.link) })
 	}
 	if c.open.Err() != nil {
 		err = ErrClosed
@@ -147,10 +150,10 @@ func (c *Connection) KeepOpen(pauses backoff.Exponential) {
 	})
 }
 
-// Health returns an error if the latest dial failed, or if the broker blocks the connection. It does not wait.
+// Health returns an error if the latest dial failed, if the broker blocks the connection, or if its token has expired. It does not wait.
 func (c *Connection) Health() error {
 	if link := c.current.Load(); link.usable() {
-		return link.blockedError()
+		return cmp.Or(link.blockedError(), link.tokenError())
 	}
 	address, err := c.config.Address()
 	c.mu.Lock()
@@ -159,25 +162,6 @@ func (c *Connection) Health() error {
 		return connectError(address, c.dialErr)
 	}
 	return err
-}
-
-// Do runs work on a channel of its own, as [Link.BoundedBy] does.
-func (c *Connection) Do(ctx context.Context, work func(*amqp.Channel) error) error {
-	link, err := c.Link(ctx)
-	if err != nil {
-		return err
-	}
-	return link.BoundedBy(ctx, func() error {
-		channel, err := link.Channel()
-		if err != nil {
-			return err
-		}
-		defer channel.Close()
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		return work(channel)
-	})
 }
 
 // Timeout returns how long the broker may take to answer.

@@ -8,34 +8,14 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/spillway/spillway/internal/guard"
 )
 
 // maxHeadStart is how long one node may be silent before the next is dialled beside it.
 const maxHeadStart = time.Second
 
-// login asks for the credentials of one dial. It returns nil if the URI or the client's config holds them.
-func (c Config) login(ctx context.Context) (*amqp.PlainAuth, error) {
-	if c.Credentials == nil {
-		return nil, nil
-	}
-	login, err := within(ctx, func() (*amqp.PlainAuth, error) {
-		var login amqp.PlainAuth
-		return &login, guard.Catch(func() (err error) {
-			login.Username, login.Password, err = c.Credentials(ctx)
-			return err
-		})
-	}, nil)
-	if err != nil {
-		return nil, fmt.Errorf("no credentials: %w", guard.Loggable(err))
-	}
-	return login, nil
-}
-
 // dialAny returns a link to the first node that lets it in. The order is random, which spreads processes over the nodes.
-func (c Config) dialAny(ctx context.Context, purpose string, login *amqp.PlainAuth) (*Link, error) {
-	nodes, err := c.nodes()
+func (c Config) dialAny(ctx context.Context, purpose string, login *login) (*Link, error) {
+	nodes, err := c.Nodes()
 	if err != nil {
 		return nil, err
 	}
@@ -87,14 +67,15 @@ func (c Config) dialAny(ctx context.Context, purpose string, login *amqp.PlainAu
 	return winner, nil
 }
 
-func (c Config) dialNode(ctx context.Context, node, purpose string, login *amqp.PlainAuth) (*Link, error) {
+func (c Config) dialNode(ctx context.Context, node, purpose string, login *login) (*Link, error) {
 	client := c.named(purpose)
 	// After the client's own recovery, a late ack would settle a different message.
 	client.Recovery = nil
 	if login != nil {
-		client.SASL = []amqp.Authentication{&amqp.PlainAuth{Username: login.Username, Password: login.Password}}
+		client.SASL = []amqp.Authentication{login.auth()}
 	}
-	link := &Link{node: node, timeout: c.Timeout, ended: make(chan struct{})}
+	link := &Link{node: node, timeout: c.Timeout, channelLimit: c.Channels, ended: make(chan struct{})}
+	link.login.Store(login)
 	stopWatching := func() bool { return true }
 	client.Dial = func(string, string) (net.Conn, error) {
 		conn, err := c.openSocket(ctx, node)

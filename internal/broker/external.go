@@ -15,7 +15,7 @@ import (
 // for any number of dials, also at once. It holds the TLS config, so Watermill's own TLSConfig must be nil.
 func (c Config) ForClient(purpose string) (uri string, _ *amqp.Config, _ error) {
 	c = c.Clone()
-	nodes, err := c.nodes()
+	nodes, err := c.Nodes()
 	if err != nil {
 		return "", nil, err
 	}
@@ -42,11 +42,11 @@ type externalDialer struct {
 	// handshaking admits one handshake at a time, because each writes to the config's map of properties.
 	handshaking chan struct{}
 	// login belongs to that handshake.
-	login *amqp.PlainAuth
+	login *login
 }
 
-func (d *externalDialer) Mechanism() string { return d.login.Mechanism() }
-func (d *externalDialer) Response() string  { return d.login.Response() }
+func (d *externalDialer) Mechanism() string { return d.login.auth().Mechanism() }
+func (d *externalDialer) Response() string  { return d.login.auth().Response() }
 
 // String and GoString keep the password out of a printed config.
 func (d *externalDialer) String() string   { return "credentials from a function" }
@@ -75,7 +75,7 @@ func (d *externalDialer) dial(_, address string) (net.Conn, error) {
 	return &handshakeConn{Conn: conn, finished: sync.OnceFunc(func() { <-d.handshaking })}, nil
 }
 
-func (d *externalDialer) connect(ctx context.Context, address string, login *amqp.PlainAuth) (net.Conn, error) {
+func (d *externalDialer) connect(ctx context.Context, address string, login *login) (net.Conn, error) {
 	if len(d.config.Addresses) == 0 {
 		return d.config.openSocket(ctx, address)
 	}

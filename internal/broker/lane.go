@@ -9,18 +9,19 @@ import (
 )
 
 const (
-	// maxLanes is how many channels a Publisher keeps open at most.
-	maxLanes = 256
 	// maxLaneIdle is how long a lane may go unused. It is closed within twice that time.
 	maxLaneIdle = time.Minute
+	// maxQuietWait is how long a new lane waits for the messages in flight on the others.
+	maxQuietWait = 250 * time.Millisecond
+	// maxDeclared bounds the memory of exchanges, for a publisher that keeps naming new ones.
+	maxDeclared = 4096
 )
 
-// lane is a channel in confirm mode for one exchange. A missing exchange closes the channel
-// and fails every confirm on it, so exchanges do not share one.
+// lane is a channel in confirm mode for one exchange at a time. A missing exchange closes the channel
+// and fails every confirm on it, so a lane changes its exchange only when nothing is in flight.
 type lane struct {
-	link     *Link
-	exchange string
-	channel  *amqp.Channel
+	link    *Link
+	channel *amqp.Channel
 	// closeReason waits until the channel is closed.
 	closeReason func() error
 	// An unroutable message is returned and then confirmed like any other.
@@ -28,6 +29,7 @@ type lane struct {
 	returnsCounted chan struct{}
 
 	// The rest is guarded by Publisher.mu.
+	exchange   string
 	inFlight   int
 	written    uint64
 	lastUsed   time.Time
@@ -50,11 +52,16 @@ func fingerprint(routingKey, messageID string, headers amqp.Table, body []byte) 
 	return maphash.Comparable(fingerprintSeed, [...]string{routingKey, messageID, uuid}) ^ maphash.Bytes(fingerprintSeed, body)
 }
 
-func laneLimit(link *Link) int { return min(maxLanes, int(link.Config.ChannelMax)) }
+func laneLimit(link *Link) int {
+	share, _ := link.channelLimit.share()
+	return min(share, int(link.Config.ChannelMax))
+}
+
+func (l *lane) isOpen() bool { return l.link.usable() && !l.channel.IsClosed() }
 
 // admits is false for a closed lane, which stays until its messages are finished or queued again, so that none is overtaken.
 func (l *lane) admits(m *publish) bool {
-	return l.link.usable() && !l.channel.IsClosed() && (l.inFlight == 0 || !l.isolating && !m.isolate)
+	return l.isOpen() && (l.inFlight == 0 || !l.isolating && !m.isolate)
 }
 
 func (l *lane) add(m *publish, now time.Time) flight {
@@ -84,16 +91,44 @@ func (l *lane) returned(m *publish) bool {
 // carriedOnly reports whether no other message was unanswered on the lane while m was in flight.
 func (l *lane) carriedOnly(m *publish) bool { return m.flight.first && m.flight.position == l.written }
 
+// laneFor returns the lane of an exchange, or else gives it an idle one. It returns nil if there is neither.
+func (p *Publisher) laneFor(exchange string) *lane {
+	if own := p.lanes[exchange]; own != nil {
+		return own
+	}
+	// Taking the lane that was used last lets the others go unused, and be closed.
+	var latest *lane
+	for _, l := range p.lanes {
+		if l.inFlight == 0 && l.isOpen() && (latest == nil || l.lastUsed.After(latest.lastUsed)) {
+			latest = l
+		}
+	}
+	if latest != nil {
+		delete(p.lanes, latest.exchange)
+		latest.exchange, p.lanes[exchange] = exchange, latest
+	}
+	return latest
+}
+
 // addLane opens the lane of an exchange, or fails the messages that wait for it.
 func (p *Publisher) addLane(link *Link, exchange string) {
+	p.awaitQuiet()
 	var channel *amqp.Channel
 	var err error
 	p.unlocked(func() {
 		err = link.Bounded(func() (err error) {
-			channel, err = p.openChannel(link, exchange)
-			return err
+			if channel, err = link.Channel(); err != nil {
+				return err
+			}
+			return channel.Confirm(false)
 		})
 	})
+	if p.laneTries++; isChannelLimit(err) && p.laneTries < channelTries {
+		pause := channelPauses.After(p.laneTries)
+		p.unlocked(func() { time.Sleep(pause) })
+		return
+	}
+	p.laneTries = 0
 	if err != nil {
 		p.failLane(link, exchange, err)
 		return
@@ -116,25 +151,43 @@ func (p *Publisher) addLane(link *Link, exchange string) {
 	go p.serve(l, channel.NotifyReturn(make(chan amqp.Return)))
 }
 
-// openChannel is called without p.mu.
-func (p *Publisher) openChannel(link *Link, exchange string) (*amqp.Channel, error) {
-	channel, err := link.Channel()
-	if err != nil {
-		return nil, err
+// awaitQuiet gives the messages in flight a moment to be answered. If a new channel
+// passes the broker's limit, the connection is closed, and they would have to be sent twice.
+func (p *Publisher) awaitQuiet() {
+	over := false
+	timer := time.AfterFunc(maxQuietWait, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		over = true
+		p.changed.Signal()
+	})
+	defer timer.Stop()
+	for p.inFlight > 0 && !over {
+		p.changed.Wait()
 	}
-	if p.Declare != nil && exchange != "" {
-		if err := p.Declare(channel, exchange); err != nil {
-			_ = channel.Close()
-			return nil, err
+}
+
+func (p *Publisher) needsDeclaring(l *lane) bool {
+	return p.Declare != nil && l.exchange != "" && p.declared[l.exchange] != l.link
+}
+
+// declare declares a lane's exchange, or fails the messages that wait for it.
+// A refusal closes the lane, also if Declare can live with it. The messages then get another.
+func (p *Publisher) declare(l *lane, first *publish) {
+	exchange := l.exchange
+	l.lastUsed = time.Now()
+	var err error
+	p.unlocked(func() { err = l.link.Bounded(func() error { return p.Declare(l.channel, exchange) }) })
+	switch {
+	case err == nil:
+		if len(p.declared) >= maxDeclared {
+			clear(p.declared)
 		}
-		// A refusal closes the channel, also if Declare can live with it.
-		if channel.IsClosed() {
-			if channel, err = link.Channel(); err != nil {
-				return nil, err
-			}
-		}
+		p.declared[exchange] = l.link
+	case first.noteRefusal(l.link, err):
+	default:
+		p.failLane(l.link, exchange, l.link.blameExpiry(err))
 	}
-	return channel, channel.Confirm(false)
 }
 
 func (p *Publisher) failLane(link *Link, exchange string, cause error) {
@@ -154,6 +207,7 @@ func (p *Publisher) failLane(link *Link, exchange string, cause error) {
 func (p *Publisher) serve(l *lane, returns <-chan amqp.Return) {
 	idleCheck := time.NewTicker(maxLaneIdle)
 	defer idleCheck.Stop()
+	lowered := l.link.channelLimit.whenLowered()
 	for {
 		select {
 		case l.returnsCounted <- struct{}{}:
@@ -164,6 +218,9 @@ func (p *Publisher) serve(l *lane, returns <-chan amqp.Return) {
 			}
 			p.countReturn(l, fingerprint(back.RoutingKey, back.MessageId, back.Headers, back.Body))
 		case <-idleCheck.C:
+			p.retireIfIdle(l)
+		case <-lowered:
+			lowered = l.link.channelLimit.whenLowered()
 			p.retireIfIdle(l)
 		}
 	}
@@ -191,23 +248,13 @@ func (p *Publisher) laneEnded(l *lane) {
 func (p *Publisher) retireIfIdle(l *lane) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if l.inFlight == 0 && time.Since(l.lastUsed) >= maxLaneIdle {
+	if l.inFlight == 0 && (time.Since(l.lastUsed) >= maxLaneIdle || p.hasSurplus(l.link)) {
 		p.retire(l)
 	}
 }
 
-// retireIdlest retires the lane that has gone unused for longest, to make room for another.
-func (p *Publisher) retireIdlest() {
-	var idlest *lane
-	for _, l := range p.lanes {
-		if l.inFlight == 0 && (idlest == nil || l.lastUsed.Before(idlest.lastUsed)) {
-			idlest = l
-		}
-	}
-	if idlest != nil {
-		p.retire(idlest)
-	}
-}
+// hasSurplus reports whether lanes must be closed, to leave channels for the service's other connections.
+func (p *Publisher) hasSurplus(link *Link) bool { return len(p.lanes) > laneLimit(link) }
 
 func (p *Publisher) retire(l *lane) {
 	if !l.retired {
@@ -229,5 +276,7 @@ func (p *Publisher) releaseIfDone(l *lane) {
 			l.link.awaitUnblocked()
 			_ = l.link.Bounded(l.channel.Close)
 		}()
+	case !l.retired && p.hasSurplus(l.link):
+		p.retire(l)
 	}
 }

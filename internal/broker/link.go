@@ -24,6 +24,16 @@ type Link struct {
 	cut, timedOut atomic.Bool
 	blocked       atomic.Pointer[blockage]
 	ended         chan struct{}
+
+	channelLimit *ChannelLimit
+	// overLimit is set if the broker has closed the link for its channel limit.
+	overLimit atomic.Bool
+	// spare is the channel that Connection.Ask keeps.
+	spare atomic.Pointer[amqp.Channel]
+
+	// login is nil without Config.Credentials. renewalErr is why its token's latest renewal failed.
+	login      atomic.Pointer[login]
+	renewalErr atomic.Pointer[error]
 }
 
 // blockage is the time between the broker's connection.blocked and connection.unblocked.

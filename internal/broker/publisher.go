@@ -48,6 +48,10 @@ type Publisher struct {
 	// inFlight and bytesInFlight count what is written and not yet answered.
 	inFlight, bytesInFlight int
 	lanes                   map[string]*lane
+	// declared holds the link on which each exchange was declared.
+	declared map[string]*Link
+	// laneTries counts the new lanes in a row that the broker's limit has refused.
+	laneTries int
 	// channels counts the lanes, and those that are retired but still open.
 	channels                  int
 	writerRuns, watchdogArmed bool
@@ -74,15 +78,27 @@ type publish struct {
 	flight             flight
 	// sent stays true if the message is queued again. isolate has it written with no other in flight on its lane.
 	sent, resent, isolate bool
+	// refusal is the 403 that the writer has yet to meet with new credentials. That is done once, and refused is then set.
+	refusal error
+	refused bool
 }
 
 func (m *publish) size() int { return m.frameSize + len(m.msg.Body) }
+
+// noteRefusal reports whether err is a refusal that new credentials may lift, and if so leaves it to the writer.
+func (m *publish) noteRefusal(link *Link, err error) bool {
+	if m.refused || link.login.Load() == nil || !HasCode(err, amqp.AccessRefused) {
+		return false
+	}
+	m.refusal, m.refused = err, true
+	return true
+}
 
 // NewPublisher returns a Publisher on a connection that should serve nothing else:
 // a memory alarm stalls everything on a connection that publishes, acks included.
 // Set its fields before the first publish.
 func NewPublisher(connection *Connection) *Publisher {
-	p := &Publisher{connection: connection, lanes: map[string]*lane{}}
+	p := &Publisher{connection: connection, lanes: map[string]*lane{}, declared: map[string]*Link{}}
 	p.changed.L = &p.mu
 	return p
 }

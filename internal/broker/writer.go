@@ -66,21 +66,32 @@ func (p *Publisher) unlocked(wait func()) {
 
 // advance takes the next step toward writing m, or waits for a change that may allow one.
 func (p *Publisher) advance(link *Link, m *publish) {
-	l := p.lanes[m.to.Exchange]
+	l := p.laneFor(m.to.Exchange)
 	switch unsendable := p.checkSendable(m); {
 	case unsendable != nil:
 		p.giveUp(m, unsendable)
+	case m.refusal != nil:
+		p.answerRefusal(link, m)
 	case l == nil && p.channels < laneLimit(link):
 		p.addLane(link, m.to.Exchange)
-	case l == nil:
-		if len(p.lanes) >= laneLimit(link) {
-			p.retireIdlest()
-		}
+	// A lane is closed only when it is idle, so with too many of them nothing more is written.
+	case l == nil, !p.hasRoom(l, m), p.hasSurplus(link) && p.inFlight > 0:
 		p.changed.Wait()
-	case !p.hasRoom(l, m):
-		p.changed.Wait()
+	case p.needsDeclaring(l):
+		p.declare(l, m)
 	default:
 		p.write(l, p.takeBurst(l, m))
+	}
+}
+
+// answerRefusal leaves m in the queue if there are new credentials to send it with, and otherwise fails it.
+func (p *Publisher) answerRefusal(link *Link, m *publish) {
+	refusal := m.refusal
+	m.refusal = nil
+	var renewed bool
+	p.unlocked(func() { renewed = p.connection.renewAfter(p.connection.open, link, refusal) })
+	if !renewed {
+		p.finish(m, link.blameExpiry(refusal), time.Now())
 	}
 }
 

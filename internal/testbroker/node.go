@@ -172,7 +172,7 @@ func (n *Node) path(name string) string { return filepath.Join(n.dir, name) }
 func (n *Node) URL() string { return fmt.Sprintf("amqp://guest:guest@127.0.0.1:%d/", n.Port) }
 
 // ManagementURL returns the address, with no login, of a node that has the [Management] plugin.
-// RabbitMQ starts its plugins before it accepts connections, so the API is up when [Node.Start] returns.
+// The API is up when [Node.Start] returns.
 func (n *Node) ManagementURL() string { return fmt.Sprintf("http://127.0.0.1:%d", n.managementPort) }
 
 // Start boots the node with the data that it had, and returns when it accepts connections.
@@ -183,7 +183,7 @@ func (n *Node) Start() (err error) {
 	for deadline := time.After(bootTimeout); ; {
 		connection, err := amqp.Dial(n.URL())
 		if err == nil {
-			return connection.Close()
+			return errors.Join(connection.Close(), n.awaitManagement())
 		}
 		select {
 		case <-time.After(pollInterval):
@@ -194,6 +194,14 @@ func (n *Node) Start() (err error) {
 		output, _ := os.ReadFile(n.path("server.log"))
 		return fmt.Errorf("RabbitMQ did not start: %w\n%s", err, output)
 	}
+}
+
+// awaitManagement is needed because the API gives every queue as down until the node's boot is over, which is after it accepts connections.
+func (n *Node) awaitManagement() (err error) {
+	if n.managementPort != 0 {
+		_, err = n.Eval("ok = rabbit:await_startup().")
+	}
+	return err
 }
 
 // Kill ends the node with SIGKILL, and keeps its data.
@@ -247,6 +255,8 @@ type VirtualHost struct {
 	// VirtualHost is its name.
 	VirtualHost   string
 	ManagementURL string
+	// Node is shared with other tests.
+	Node *Node
 }
 
 // NewVirtualHost adds a virtual host to a node that is started once for the package. It needs [Main].
@@ -260,7 +270,7 @@ func NewVirtualHost(t testing.TB) *VirtualHost {
 func (n *Node) NewVirtualHost(t testing.TB) *VirtualHost {
 	t.Helper()
 	name := fmt.Sprintf("test-%x", rand.Uint64())
-	v := &VirtualHost{Client: Connect(t, n.URL()+name), VirtualHost: name, ManagementURL: n.ManagementURL()}
+	v := &VirtualHost{Client: Connect(t, n.URL()+name), VirtualHost: name, ManagementURL: n.ManagementURL(), Node: n}
 	// Whoever adds a virtual host gets every permission in it.
 	v.Request(http.MethodPut, "vhosts/{vhost}", struct{}{})
 	return v

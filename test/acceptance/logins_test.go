@@ -1,0 +1,222 @@
+package acceptance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/preset"
+	"github.com/spillway/spillway/recoverer"
+)
+
+func issueReceiptOrRefuse(msg *message.Message) ([]*message.Message, error) {
+	if msg.UUID == "poison" {
+		return nil, refuse(msg)
+	}
+	return issueReceipt(msg)
+}
+
+func (f *fixture) logInWith(token func() (string, error)) {
+	f.options = append(f.options, preset.WithCredentials(func(context.Context) (string, string, error) {
+		password, err := token()
+		return "", password, err
+	}))
+}
+
+// addUser adds a user with every permission and this limit on its channels, and returns its URL.
+func addUser(t *testing.T, node *testbroker.Node, user string, maxChannels int) string {
+	_, err := node.Eval(fmt.Sprintf(`U = <<%q>>, All = <<".*">>, M = rabbit_auth_backend_internal, ok = M:add_user(U, U, U), `+
+		`ok = M:set_permissions(U, <<"/">>, All, All, All, U), ok = M:set_user_limits(U, #{<<"max-channels">> => %d}, U).`, user, maxChannels))
+	require.NoError(t, err)
+	return strings.Replace(node.URL(), "guest:guest", user+":"+user, 1)
+}
+
+// These share one node, which is slow to start.
+//
+//ci:every-broker
+func TestLoginsThatExpireOrAreLimited(t *testing.T) {
+	t.Parallel()
+	node, issuer := testbroker.PrivateWithTokens(t)
+	run := func(name string, test func(*testing.T, *fixture)) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, newFixture(t, spillways, testbroker.Connect(t, node.URL())))
+		})
+	}
+	const life = 6 * time.Second
+	shortLived := func() (string, error) { return issuer.Token(time.Now().Add(life), testbroker.FullAccess...), nil }
+
+	run("tokens are renewed on the open connections", func(t *testing.T, f *fixture) {
+		proxy, receipts := testbroker.NewProxy(t, f.URL), f.newQueue("receipts", nil)
+		f.config.Connection.AmqpURI = proxy.URL
+		f.logInWith(shortLived)
+		s := f.startProducing(receipts, issueReceiptOrRefuse)
+		connections := proxy.Accepted()
+		s.assertHealthyFor(life + time.Second)
+
+		f.send(order("poison"), order("payment"))
+		f.AwaitDepth(f.deadQueue, 1)
+		f.AwaitDepth(receipts, 1)
+		assert.Empty(t, f.logged("ACCESS_REFUSED"))
+		assert.Equal(t, connections, proxy.Accepted())
+	})
+
+	run("a token that cannot be renewed shows in health until it can", func(t *testing.T, f *fixture) {
+		var down atomic.Bool
+		f.logInWith(func() (string, error) {
+			if down.Load() {
+				return "", errors.New("the issuer is down")
+			}
+			return shortLived()
+		})
+		receipts := f.newQueue("receipts", nil)
+		s := f.startProducing(receipts, issueReceiptOrRefuse)
+		down.Store(true)
+		s.awaitIllness("the issuer is down")
+
+		down.Store(false)
+		s.awaitRecovery()
+		f.send(order("poison"), order("payment"))
+		f.AwaitDepth(f.deadQueue, 1)
+		f.AwaitDepth(receipts, 1)
+	})
+
+	run("an output waits out an expired token, and its input is not charged", func(t *testing.T, f *fixture) {
+		var stale atomic.Pointer[string]
+		f.logInWith(func() (string, error) {
+			if token := stale.Load(); token != nil {
+				return *token, nil
+			}
+			return shortLived()
+		})
+		token, _ := shortLived()
+		stale.Store(&token)
+		publishes, receipts := f.countPublishes(), f.newQueue("receipts", nil)
+		s := f.startProducing(receipts, issueReceipt)
+		s.awaitIllness("cannot publish")
+		f.send(order("payment"))
+		// From 4.3 on the subscriber has lost its connection too, and gets no message.
+		testbroker.Eventually(t, "the output has failed often", func() bool {
+			return f.AtLeast(4, 3) || publishes("unreachable") > float64(f.settings.Retry.MaxAttempts)
+		})
+
+		stale.Store(nil)
+		assert.Equal(t, 1, f.await(recoverer.Handled, 1)[0].Attempts)
+		f.AwaitDepth(receipts, 1)
+	})
+
+	run("a refusal is met with a new token, but not each one", func(t *testing.T, f *fixture) {
+		var mayWrite atomic.Bool
+		var fetched atomic.Int32
+		f.logInWith(func() (string, error) {
+			fetched.Add(1)
+			if mayWrite.Load() {
+				return issuer.Token(time.Now().Add(time.Hour), testbroker.FullAccess...), nil
+			}
+			return issuer.Token(time.Now().Add(time.Hour), "rabbitmq.read:*/*"), nil
+		})
+		rabbit, receipts := f.openPreset(), f.newQueue("receipts", nil)
+		denied, granted := f.newPublisher(rabbit), f.newPublisher(rabbit)
+		before := fetched.Load()
+		for range 30 {
+			require.ErrorIs(t, denied.Publish(receipts, message.NewMessage("denied", nil)), preset.ErrRefused)
+		}
+		assert.Less(t, fetched.Load()-before, int32(7))
+
+		mayWrite.Store(true)
+		require.NoError(t, granted.Publish(receipts, message.NewMessage("granted", nil)))
+		assert.Equal(t, 1, f.Depth(receipts))
+	})
+
+	run("a refusal is met with a new user", func(t *testing.T, f *fixture) {
+		addUser(t, node, "retired", 100)
+		var user atomic.Value
+		user.Store("retired")
+		f.options = append(f.options, preset.WithCredentials(func(context.Context) (string, string, error) {
+			name := user.Load().(string)
+			return name, name, nil
+		}))
+		publisher, receipts := f.newPublisher(f.openPreset()), f.newQueue("receipts", nil)
+		_, err := node.Eval(`ok = rabbit_auth_backend_internal:set_permissions(<<"retired">>, <<"/">>, <<>>, <<>>, <<>>, <<"test">>).`)
+		require.NoError(t, err)
+		user.Store("guest")
+
+		require.NoError(t, publisher.Publish(receipts, message.NewMessage("one", nil)))
+		assert.Equal(t, 1, f.Depth(receipts))
+	})
+
+	// nineExchanges returns a publisher whose topics 0 to 8 are exchanges that lead to one queue.
+	nineExchanges := func(f *fixture, rabbit frontDoor) (_ *preset.Publisher, queue string) {
+		queue = f.newQueue("receipts", nil)
+		for i := range 9 {
+			f.Bind(f.Name(strconv.Itoa(i)), "fanout", "", queue)
+		}
+		config := amqp.NewDurablePubSubConfig(f.config.Connection.AmqpURI, nil)
+		config.Exchange.GenerateName = f.Name
+		publisher, err := f.publisherFor(rabbit, config)
+		require.NoError(f.t, err)
+		return publisher, queue
+	}
+
+	run("nine exchanges in turn need one channel", func(t *testing.T, f *fixture) {
+		proxy := testbroker.NewProxy(t, addUser(t, node, "in-turn", 1))
+		f.config.Connection.AmqpURI = proxy.URL
+		publisher, receipts := nineExchanges(f, f.openPreset())
+		connections := proxy.Accepted()
+		for i := range 18 {
+			require.NoError(t, publisher.Publish(strconv.Itoa(i%9), message.NewMessage(watermill.NewUUID(), nil)))
+		}
+		assert.Equal(t, 18, f.Depth(receipts))
+		assert.Equal(t, connections, proxy.Accepted())
+	})
+
+	run("nine exchanges at once leave channels for parking", func(t *testing.T, f *fixture) {
+		f.config.Connection.AmqpURI = addUser(t, node, "at-once", 8)
+		s := f.start(func(msg *message.Message) error {
+			if msg.UUID == "poison" {
+				return refuse(msg)
+			}
+			return errDown
+		})
+		publisher, receipts := nineExchanges(f, s.rabbit)
+		var publishing sync.WaitGroup
+		var sent atomic.Int32
+		var done atomic.Bool
+		defer publishing.Wait()
+		defer done.Store(true)
+		for i := range 9 {
+			publishing.Go(func() {
+				for n := 0; n < 20 || !done.Load() && n < 1000; n++ {
+					assert.NoError(t, publisher.Publish(strconv.Itoa(i), message.NewMessage(fmt.Sprint(i, "-", n), fmt.Append(nil, i, "-", n))))
+					sent.Add(1)
+				}
+			})
+		}
+		testbroker.Eventually(t, "the publisher is under way", func() bool { return sent.Load() > 50 })
+		f.send(order("poison"), order("failing"))
+		f.await(recoverer.Republished, 1)
+		f.AwaitDepth(f.deadQueue, 1)
+		done.Store(true)
+		publishing.Wait()
+
+		arrived := map[string]bool{}
+		for _, body := range bodiesOf(f.Take(receipts, f.Depth(receipts))) {
+			arrived[body] = true
+		}
+		assert.Len(t, arrived, int(sent.Load()))
+		s.awaitRecovery()
+	})
+}

@@ -50,6 +50,9 @@ func Definitions(config amqp.Config, settings Settings, topics []string, options
 			})
 			d.AddBinding(name, bindingKey(config, work.Queue), work.Queue, config.QueueBind.Arguments)
 		}
+		if err := d.Err(); err != nil {
+			return nil, fmt.Errorf("topic %q: %w", topic, err)
+		}
 	}
 	return json.MarshalIndent(d, "", "  ")
 }

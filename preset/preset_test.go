@@ -2,6 +2,7 @@ package preset_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -67,4 +68,27 @@ func TestABadHandlerPolicyIsNamed(t *testing.T) {
 func TestDefinitionsRefuseAConfigThatNamesNoQueue(t *testing.T) {
 	_, err := preset.Definitions(amqp.NewDurablePubSubConfig("amqp://rabbit", nil), preset.DefaultSettings(), []string{"orders"})
 	require.ErrorContains(t, err, "Queue.GenerateName")
+}
+
+func TestDefinitionsRefuseANameThatNoBrokerWouldTake(t *testing.T) {
+	long := strings.Repeat("x", 256)
+	queues := amqp.NewDurableQueueConfig("amqp://rabbit")
+	exchanges := amqp.NewDurablePubSubConfig("amqp://rabbit", amqp.GenerateQueueNameConstant("orders"))
+	delayed := preset.DefaultSettings()
+	delayed.DelayedRetry = []time.Duration{time.Second}
+
+	for name, c := range map[string]struct {
+		config      amqp.Config
+		topic, want string
+	}{
+		"no name":           {queues, "", "name is empty"},
+		"a long queue":      {queues, long, "longer than 255 bytes"},
+		"a long wait queue": {queues, long[:250], `.wait.1s" is longer than 255 bytes`},
+		"a long exchange":   {exchanges, long, "longer than 255 bytes"},
+	} {
+		_, err := preset.Definitions(c.config, delayed, []string{"orders", c.topic})
+		assert.ErrorContains(t, err, c.want, name)
+	}
+	_, err := preset.Definitions(queues, preset.DefaultSettings(), []string{long[:255]})
+	assert.NoError(t, err)
 }

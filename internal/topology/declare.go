@@ -17,22 +17,34 @@ const maxName = 255
 // ErrUnfit marks a queue or an exchange that exists in a form in which it would lose, strand or multiply messages.
 var ErrUnfit = errors.New("it exists in a form that cannot be used")
 
-var errEmptyName = errors.New("the queue's name is empty")
-
 // OnChannel runs work on a channel, for a bounded time.
 type OnChannel func(ctx context.Context, work func(*amqp.Channel) error) error
 
-// onNewChannel gives each step a channel of its own, since a refusal closes it.
-func (d *Declarer) onNewChannel(ctx context.Context, work func(*amqp.Channel) error) error {
-	return d.connection.Do(ctx, work)
+// ask runs a step of Spillway's own, which leaves nothing on the channel.
+func (d *Declarer) ask(ctx context.Context, work func(*amqp.Channel) error) error {
+	return d.connection.Ask(ctx, work)
+}
+
+func checkQueueName(name string) error {
+	if name == "" {
+		return errors.New("the queue's name is empty")
+	}
+	return checkLengths(name)
+}
+
+func checkLengths(names ...string) error {
+	for _, name := range names {
+		if len(name) > maxName {
+			return fmt.Errorf("the name %q is longer than %d bytes", name, maxName)
+		}
+	}
+	return nil
 }
 
 // declare declares e, and uses as it is whatever exists in another form that works. The binding is made through onBinder.
 func (d *Declarer) declare(ctx context.Context, e Endpoint, onBinder OnChannel) error {
-	for _, name := range []string{e.Queue, e.Exchange, e.RoutingKey} {
-		if len(name) > maxName {
-			return fmt.Errorf("the name %q is longer than %d bytes", name, maxName)
-		}
+	if err := checkLengths(e.Queue, e.Exchange, e.RoutingKey); err != nil {
+		return err
 	}
 	if e.Arguments != nil {
 		if err := d.declareQueue(ctx, e); err != nil {
@@ -53,7 +65,7 @@ func (e Endpoint) bind(channel *amqp.Channel) error {
 }
 
 func (d *Declarer) declareQueue(ctx context.Context, e Endpoint) error {
-	err := d.onNewChannel(ctx, func(channel *amqp.Channel) error {
+	err := d.ask(ctx, func(channel *amqp.Channel) error {
 		_, err := channel.QueueDeclare(e.Queue, true, false, false, false, e.Arguments)
 		return err
 	})
@@ -76,7 +88,7 @@ func (d *Declarer) declareQueue(ctx context.Context, e Endpoint) error {
 }
 
 func (d *Declarer) declareExchange(ctx context.Context, e Endpoint) error {
-	err := d.onNewChannel(ctx, func(channel *amqp.Channel) error {
+	err := d.ask(ctx, func(channel *amqp.Channel) error {
 		return channel.ExchangeDeclare(e.Exchange, e.exchangeType(), true, false, false, false, nil)
 	})
 	topicServes := !e.Keyed && (e.Work == "" || !hasWildcard(e.RoutingKey))
@@ -94,7 +106,7 @@ func (d *Declarer) declareExchange(ctx context.Context, e Endpoint) error {
 
 // check returns an error unless the broker says that e is there, or that it will not tell this user.
 func (d *Declarer) check(ctx context.Context, e Endpoint) error {
-	err := d.onNewChannel(ctx, e.lookUp)
+	err := d.ask(ctx, e.lookUp)
 	switch {
 	case err == nil, broker.HasCode(err, amqp.ResourceLocked):
 		return nil

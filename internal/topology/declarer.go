@@ -47,6 +47,9 @@ type knownEndpoint struct {
 	err error
 	// unbound is why the way to an exclusive queue is lost until its subscriber prepares it again.
 	unbound error
+	// checkedAt is when it was last checked, and broken what could not be mended then.
+	checkedAt time.Time
+	broken    error
 }
 
 // knownQueue is a work queue.
@@ -54,6 +57,7 @@ type knownQueue struct {
 	since      time.Time
 	unconsumed bool
 	binding    binding
+	checkedAt  time.Time
 }
 
 // NewDeclarer returns a Declarer on a connection that never publishes, so that a memory alarm does not stall it.
@@ -68,8 +72,8 @@ func NewDeclarer(connection *broker.Connection, mayDeclare bool, logger watermil
 
 // Prepare makes ready a work queue and everything that its messages can go to.
 func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
-	if plan.Queue == "" {
-		return errEmptyName
+	if err := checkQueueName(plan.Queue); err != nil {
+		return err
 	}
 	if err := plan.CheckKeys(q.Exclusive || q.AutoDelete); err != nil {
 		return err
@@ -87,7 +91,7 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 	own := binding{q.BoundTo, q.ExchangeType}
 	d.warnIfParkingIsCaught(plan, own)
 	d.mu.Lock()
-	d.queues[plan.Queue] = knownQueue{time.Now(), d.queues[plan.Queue].unconsumed, own}
+	d.queues[plan.Queue] = knownQueue{since: time.Now(), unconsumed: d.queues[plan.Queue].unconsumed, binding: own}
 	d.mu.Unlock()
 
 	// The plain way home is kept in any case, for what waits in queues that were declared with it.
@@ -125,7 +129,7 @@ func (d *Declarer) provide(ctx context.Context, q WorkQueue, endpoints ...Endpoi
 			// No other connection may bind it.
 			err = d.declare(ctx, e, q.OnOwnChannel)
 		default:
-			err = d.declare(ctx, e, d.onNewChannel)
+			err = d.declare(ctx, e, d.ask)
 		}
 		if err != nil {
 			return err
@@ -157,7 +161,7 @@ func (d *Declarer) Ensure(ctx context.Context, e Endpoint) error {
 	if known, ok := d.recall(e); ok {
 		return known.err
 	}
-	if err = d.declare(ctx, e, d.onNewChannel); ctx.Err() == nil {
+	if err = d.declare(ctx, e, d.ask); ctx.Err() == nil {
 		d.remember(e, err)
 	}
 	return err

@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"reflect"
 	"regexp"
 	"slices"
@@ -15,6 +16,8 @@ type Definitions struct {
 	Queues      []definition `json:"queues"`
 	Bindings    []definition `json:"bindings"`
 	Policies    []definition `json:"policies,omitempty"`
+
+	err error
 }
 
 type definition map[string]any
@@ -26,8 +29,12 @@ type Exchange struct {
 	Arguments                     amqp.Table
 }
 
+// Err returns an error if a name that was added is one that no broker would take.
+func (d *Definitions) Err() error { return d.err }
+
 // AddPlan adds what Prepare would declare, but for the work queue's own exchange.
 func (d *Definitions) AddPlan(plan *Plan, durable, autoDelete bool) {
+	d.err = cmp.Or(d.err, checkQueueName(plan.Queue))
 	d.addEndpoints(plan.parking()...)
 	d.addEndpoints(plan.waitQueues(plan.route())...)
 	if plan.CrashLimit {
@@ -61,6 +68,7 @@ func (d *Definitions) AddShield(plan *Plan, priority int) {
 
 // AddExchange adds an exchange.
 func (d *Definitions) AddExchange(e Exchange) {
+	d.err = cmp.Or(d.err, checkLengths(e.Name))
 	d.add(&d.Exchanges, definition{
 		"name": e.Name, "type": e.Type, "durable": e.Durable, "auto_delete": e.AutoDelete, "internal": e.Internal, "arguments": orEmpty(e.Arguments),
 	})
@@ -68,6 +76,7 @@ func (d *Definitions) AddExchange(e Exchange) {
 
 // AddBinding binds a queue to an exchange.
 func (d *Definitions) AddBinding(exchange, key, queue string, arguments amqp.Table) {
+	d.err = cmp.Or(d.err, checkLengths(key))
 	d.add(&d.Bindings, definition{
 		"source": exchange, "routing_key": key, "destination": queue, "destination_type": "queue", "arguments": orEmpty(arguments),
 	})
@@ -86,6 +95,7 @@ func (d *Definitions) addEndpoints(endpoints ...Endpoint) {
 }
 
 func (d *Definitions) addQueue(name string, durable, autoDelete bool, arguments amqp.Table) {
+	d.err = cmp.Or(d.err, checkLengths(name))
 	d.add(&d.Queues, definition{"name": name, "durable": durable, "auto_delete": autoDelete, "arguments": orEmpty(arguments)})
 }
 

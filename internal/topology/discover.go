@@ -57,7 +57,7 @@ func refusalIn(err error) string {
 }
 
 func (d *Declarer) try(ctx context.Context, queue string, f Form) error {
-	return d.onNewChannel(ctx, func(channel *amqp.Channel) error { return f.Declare(channel, queue) })
+	return d.ask(ctx, func(channel *amqp.Channel) error { return f.Declare(channel, queue) })
 }
 
 // discover is Discover, and also reports whether the guess was wrong. It returns an error only if the broker gives no answer.

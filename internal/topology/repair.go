@@ -1,12 +1,11 @@
 package topology
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -17,9 +16,8 @@ import (
 )
 
 const (
-	// repairInterval is the least time between routine repairs. With many queues it grows, so that they take a twentieth of the time.
+	// repairInterval is the time between routine repairs.
 	repairInterval = 5 * time.Second
-	repairShare    = 20
 	// vanishedShows is how long Health tells of a queue that was found deleted.
 	vanishedShows = time.Minute
 )
@@ -30,16 +28,17 @@ func (d *Declarer) Watch(ctx context.Context, reconnect backoff.Exponential) {
 	var watched *broker.Link
 	var lost chan *amqp.Error
 	for failures := 0; ; {
-		started := time.Now()
 		link, err := d.connection.Link(ctx)
 		if err == nil {
+			// A broker that was out of reach may have lost anything.
+			choose := d.routineRound
 			if link != watched {
-				watched, lost = link, link.NotifyClose(make(chan *amqp.Error, 1))
+				watched, lost, choose = link, link.NotifyClose(make(chan *amqp.Error, 1)), d.fullRound
 			}
 			failures = 0
-			_ = d.Repair(ctx, started) // Health tells of it.
+			_ = d.repairRound(ctx, time.Now(), choose) // Health tells of it.
 			select {
-			case <-time.After(max(repairInterval, repairShare*time.Since(started))):
+			case <-time.After(repairInterval):
 				continue
 			case <-lost:
 			case <-ctx.Done():
@@ -54,9 +53,13 @@ func (d *Declarer) Watch(ctx context.Context, reconnect backoff.Exponential) {
 	}
 }
 
-// Repair restores whatever is missing from any plan, unless a repair has begun since the given time.
+// Repair restores whatever is missing from any plan, unless such a repair has begun since the given time.
 // So when a thousand publishes find a queue missing, it is declared once.
 func (d *Declarer) Repair(ctx context.Context, since time.Time) error {
+	return d.repairRound(ctx, since, d.fullRound)
+}
+
+func (d *Declarer) repairRound(ctx context.Context, since time.Time, choose func(context.Context) (round, error)) error {
 	release, err := d.takeTurn(ctx)
 	if err != nil {
 		return err
@@ -67,96 +70,111 @@ func (d *Declarer) Repair(ctx context.Context, since time.Time) error {
 	}
 
 	started := time.Now()
-	err = d.repairAll(ctx, started)
+	due, err := choose(ctx)
+	if err == nil {
+		err = d.repairDue(ctx, due, started)
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	err = errors.Join(d.brokenEndpoints(), err)
 	if before := d.repairError(); err != nil && (before == nil || before.Error() != err.Error()) {
 		d.logger.Error("Cannot keep the topology whole", err, nil)
 	}
-	d.lastRepair = started
+	if due.full {
+		d.lastRepair = started
+	}
 	d.repairErr.Store(&err)
 	return err
 }
 
-func (d *Declarer) repairAll(ctx context.Context, started time.Time) (failures error) {
-	d.mu.RLock()
-	queues := slices.Collect(maps.Keys(d.queues))
-	d.mu.RUnlock()
-	for _, queue := range queues {
-		if err := d.inspect(ctx, queue, started); err != nil {
+// repairDue returns an error if the broker is out of reach, where each further step would wait for a timeout too.
+func (d *Declarer) repairDue(ctx context.Context, due round, started time.Time) error {
+	for _, known := range due.endpoints {
+		err := known.unbound
+		if err == nil {
+			err = d.repair(ctx, known.Endpoint, started)
+		}
+		if err != nil && !broker.IsRefusal(err) && !errors.Is(err, ErrUnfit) {
+			return err
+		}
+		d.change(known.id(), func(e *knownEndpoint) { e.checkedAt, e.broken = time.Now(), err })
+	}
+	for _, queue := range due.queues {
+		if _, err := d.inspect(ctx, queue, started); err != nil {
 			return err
 		}
 	}
+	return nil
+}
 
-	d.mu.RLock()
-	endpoints := slices.Collect(maps.Values(d.endpoints))
-	d.mu.RUnlock()
-	// The ways home come first, since a wait queue that can be reached soon needs them.
-	slices.SortFunc(endpoints, func(a, b knownEndpoint) int {
-		return cmp.Or(len(a.Arguments)-len(b.Arguments), cmp.Compare(a.Queue, b.Queue))
-	})
-	for _, known := range endpoints {
-		if known.err != nil {
-			continue
-		}
-		err := known.unbound
-		if err == nil {
-			err = d.repair(ctx, known.Endpoint)
-		}
-		if failures = errors.Join(failures, err); err != nil && !broker.IsRefusal(err) {
-			break // With the broker out of reach, each of the others would wait for a timeout too.
-		}
+// change edits what is known of an endpoint, unless it has been forgotten.
+func (d *Declarer) change(id endpointID, edit func(*knownEndpoint)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if known, ok := d.endpoints[id]; ok {
+		edit(&known)
+		d.endpoints[id] = known
 	}
-	return failures
+}
+
+func (d *Declarer) brokenEndpoints() error {
+	var failures []error
+	for _, known := range d.watched() {
+		failures = append(failures, known.broken)
+	}
+	return errors.Join(failures...)
 }
 
 // inspect notes whether a work queue is consumed. One that is gone is forgotten: its subscriber prepares it anew, if it still has one.
-func (d *Declarer) inspect(ctx context.Context, name string, started time.Time) error {
-	found := make(chan amqp.Queue, 1)
-	err := d.onNewChannel(ctx, func(channel *amqp.Channel) error {
+func (d *Declarer) inspect(ctx context.Context, name string, started time.Time) (gone bool, _ error) {
+	var found atomic.Pointer[amqp.Queue]
+	err := d.ask(ctx, func(channel *amqp.Channel) error {
 		queue, err := channel.QueueDeclarePassive(name, false, false, false, false, nil)
-		found <- queue
+		found.Store(&queue)
 		return err
 	})
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	known := d.queues[name]
+	known, isKnown := d.queues[name]
 	switch {
 	case broker.HasCode(err, amqp.ResourceLocked), broker.HasCode(err, amqp.AccessRefused):
 	case broker.HasCode(err, amqp.NotFound):
 		if broker.IsDeleted(err) && known.since.Before(started) {
 			delete(d.queues, name)
 			maps.DeleteFunc(d.endpoints, func(_ endpointID, e knownEndpoint) bool { return e.Work == name })
+			return true, nil
 		}
 	case err != nil:
-		return fmt.Errorf("cannot check queue %q: %w", name, err)
+		return false, fmt.Errorf("cannot check queue %q: %w", name, err)
 	default:
-		queue := <-found
+		queue := found.Load()
 		known.unconsumed = queue.Consumers == 0 && queue.Messages > 0
+	}
+	if isKnown {
+		known.checkedAt = time.Now()
 		d.queues[name] = known
 	}
-	return nil
+	return false, nil
 }
 
-func (d *Declarer) repair(ctx context.Context, e Endpoint) error {
-	if e.Arguments == nil && e.Exchange == "" {
-		return nil
+func (d *Declarer) repair(ctx context.Context, e Endpoint, started time.Time) error {
+	var err error
+	if d.mayDeclare {
+		err = d.ask(ctx, e.lookUpAndBind)
+	} else {
+		err = d.check(ctx, e)
 	}
-	if !d.mayDeclare {
-		return d.check(ctx, e)
-	}
-	err := d.onNewChannel(ctx, func(channel *amqp.Channel) error {
-		if err := e.lookUp(channel); err != nil || e.Exchange == "" {
+	// What served a deleted work queue is not wanted back.
+	if e.Work != "" && broker.HasCode(err, amqp.NotFound) {
+		if gone, err := d.inspect(ctx, e.Work, started); gone || err != nil {
 			return err
 		}
-		// AMQP cannot ask whether a binding exists.
-		return e.bind(channel)
-	})
+	}
 	switch {
-	case err == nil:
-		return nil
+	case err == nil, !d.mayDeclare:
+		return err
 	case broker.HasCode(err, amqp.ResourceLocked):
 		return d.checkExclusive(ctx, e)
 	case !broker.HasCode(err, amqp.NotFound):
@@ -168,7 +186,15 @@ func (d *Declarer) repair(ctx context.Context, e Endpoint) error {
 	default:
 		d.logger.Error("The way to a queue is missing, and is declared again", err, watermill.LogFields{"queue": e.Queue})
 	}
-	return d.declare(ctx, e, d.onNewChannel)
+	return d.declare(ctx, e, d.ask)
+}
+
+// lookUpAndBind makes the binding again, since AMQP cannot ask whether one exists.
+func (e Endpoint) lookUpAndBind(channel *amqp.Channel) error {
+	if err := e.lookUp(channel); err != nil || e.Exchange == "" {
+		return err
+	}
+	return e.bind(channel)
 }
 
 // checkExclusive is for the way to an exclusive queue, which no connection but its subscriber's can see or bind.
@@ -176,14 +202,12 @@ func (d *Declarer) checkExclusive(ctx context.Context, e Endpoint) error {
 	if e.Exchange == "" {
 		return nil
 	}
-	err := d.onNewChannel(ctx, e.lookUpExchange)
+	err := d.ask(ctx, e.lookUpExchange)
 	if !broker.HasCode(err, amqp.NotFound) {
 		return err
 	}
 	err = fmt.Errorf("retries cannot come back to the exclusive queue %q until its subscriber starts again: %w", e.Queue, err)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.endpoints[e.id()] = knownEndpoint{Endpoint: e, unbound: err}
+	d.change(e.id(), func(known *knownEndpoint) { known.unbound = err })
 	return err
 }
 

@@ -78,19 +78,19 @@ func (d *Declarer) correct(ctx context.Context, plan *Plan, q WorkQueue) error {
 }
 
 func (d *Declarer) visible(ctx context.Context, queue string) bool {
-	err := d.onNewChannel(ctx, Endpoint{Queue: queue}.lookUp)
+	err := d.ask(ctx, Endpoint{Queue: queue}.lookUp)
 	return !broker.HasCode(err, amqp.NotFound) && !broker.HasCode(err, amqp.ResourceLocked)
 }
 
 // adopt runs the user's builder if the existing queue has arguments that it could be given, and otherwise only binds the queue.
 func (d *Declarer) adopt(ctx context.Context, plan *Plan, q WorkQueue) error {
 	for _, arguments := range []amqp.Table{plan.wanted, plan.Arguments} {
-		err := d.onNewChannel(ctx, func(channel *amqp.Channel) error { return q.Build(channel, arguments) })
+		err := d.connection.Do(ctx, func(channel *amqp.Channel) error { return q.Build(channel, arguments) })
 		if !existsInAnotherForm(err) {
 			return err
 		}
 	}
-	return d.onNewChannel(ctx, q.Bind)
+	return d.connection.Do(ctx, q.Bind)
 }
 
 // describe logs, once, what the broker may do to a queue that is not known to have a dead-letter route.

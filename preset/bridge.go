@@ -2,11 +2,11 @@ package preset
 
 import (
 	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
-	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/bridge"
+	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/topology"
-	"github.com/spillway/spillway/middleware"
 )
 
 func init() {
@@ -21,7 +21,13 @@ func init() {
 			OrderBy:  s.orderOf(queue),
 		}, nil
 	}
-	bridge.WithTracing = func(attempts attempt.Tracer, publishes middleware.PublishObserver) any {
-		return Option(func(h *hooks) { h.traceAttempt, h.tracePublish = attempts, publishes })
+	bridge.WithTracing = func(hooksFor bridge.TracingHooks) any {
+		return Option(func(h *hooks) { h.traceAttempt, h.tracePublish = hooksFor(h.nodes) })
 	}
+}
+
+// withNodes puts first an option that tells the others where the broker is. An invalid address is refused later.
+func withNodes(config amqp.Config, settings Settings, options []Option) []Option {
+	nodes, _ := broker.Config{URI: config.Connection.AmqpURI, Addresses: settings.Addresses}.Nodes()
+	return append([]Option{func(h *hooks) { h.nodes = nodes }}, options...)
 }

@@ -53,7 +53,7 @@ type Preset struct {
 // New connects to the broker that config names, and returns a Preset that builds on config without changing it.
 // Exchanges and queues are declared when a subscription starts. The logger may be nil.
 func New(config amqp.Config, settings Settings, logger watermill.LoggerAdapter, options ...Option) (*Preset, error) {
-	checked, err := newSetup(settings, options)
+	checked, err := newSetup(settings, withNodes(config, settings, options))
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ func (t tracer) startAttempt(ctx context.Context, s *attempt.State) (context.Con
 	ctx, links := join(ctx, headers)
 	source := cmp.Or(d.Queue.Queue, message.SubscribeTopicFromCtx(ctx))
 	ctx, span := t.Start(ctx, "process "+line(source),
-		trace.WithSpanKind(trace.SpanKindConsumer), trace.WithLinks(links...), trace.WithAttributes(attemptAttributes(ctx, s, source)...))
+		trace.WithSpanKind(trace.SpanKindConsumer), trace.WithLinks(links...), trace.WithAttributes(t.attemptAttributes(ctx, s, source)...))
 
 	// The first attempt of a message that came with no trace stands in for its publish.
 	if len(links) == 0 && span.SpanContext().IsValid() {
@@ -77,7 +77,7 @@ func adopt(parent context.Context, msg *message.Message) {
 	inject(ctx, msg)
 }
 
-func attemptAttributes(ctx context.Context, s *attempt.State, source string) []attribute.KeyValue {
+func (t tracer) attemptAttributes(ctx context.Context, s *attempt.State, source string) []attribute.KeyValue {
 	attributes := []attribute.KeyValue{
 		semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess,
 		handlerKey.String(line(s.Handler)), attemptKey.Int(s.Attempts),
@@ -89,6 +89,8 @@ func attemptAttributes(ctx context.Context, s *attempt.State, source string) []a
 	}
 	exchange, routingKey := wire.OriginalRoute(*raw)
 	attributes = withRoute(attributes, exchange, routingKey, source)
+	attributes = append(attributes, t.server...)
+	attributes = append(attributes, semconv.MessagingRabbitMQMessageDeliveryTagKey.Int64(int64(raw.DeliveryTag))) //nolint:gosec // It counts from 1.
 	attributes = withText(attributes, semconv.MessagingMessageConversationIDKey, raw.CorrelationId)
 	return withText(attributes, semconv.MessagingMessageIDKey, cmp.Or(s.Delivered.UUID, raw.MessageId))
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -51,6 +53,16 @@ func withRoute(attributes []attribute.KeyValue, exchange, routingKey, queue stri
 	name := cmp.Or(strings.Join(parts, ":"), "amq.default")
 	attributes = append(attributes, semconv.MessagingSystemRabbitMQ, semconv.MessagingDestinationName(line(name)))
 	return withText(attributes, semconv.MessagingRabbitMQDestinationRoutingKeyKey, routingKey)
+}
+
+// serverAttributes names a cluster by the list of its nodes, since a service's connections may each be to another.
+func serverAttributes(nodes []string) []attribute.KeyValue {
+	if len(nodes) != 1 {
+		return withText(nil, semconv.ServerAddressKey, strings.Join(nodes, ","))
+	}
+	host, digits, _ := net.SplitHostPort(nodes[0])
+	port, _ := strconv.Atoi(digits)
+	return []attribute.KeyValue{semconv.ServerAddress(line(host)), semconv.ServerPort(port)}
 }
 
 func fail(span trace.Span, errorType string, err error) {

@@ -24,6 +24,7 @@ func (t tracer) startPublish(event middleware.PublishEvent) func(middleware.Publ
 
 	attributes := []attribute.KeyValue{semconv.MessagingOperationName("publish"), semconv.MessagingOperationTypeSend}
 	attributes = withRoute(attributes, event.Exchange, event.RoutingKey, "")
+	attributes = append(attributes, t.server...)
 	attributes = withText(attributes, semconv.MessagingMessageIDKey, msg.UUID)
 	ctx, span := t.Start(ctx, "publish "+line(event.Topic), trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(attributes...))
 	inject(ctx, msg)

@@ -11,11 +11,14 @@ import (
 	"context"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/bridge"
+	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/preset"
 )
 
@@ -31,14 +34,20 @@ var propagator = propagation.NewCompositeTextMapPropagator(propagation.TraceCont
 // WithProvider is an option for preset.New and presetv3.New that turns tracing on, for all handlers and for the
 // preset's Publishers. A nil provider turns it off, and a second option replaces the first.
 func WithProvider(provider trace.TracerProvider) preset.Option {
-	if provider == nil {
-		return bridge.WithTracing(nil, nil).(preset.Option)
-	}
-	t := tracer{provider.Tracer(scopeName, trace.WithSchemaURL(semconv.SchemaURL))}
-	return bridge.WithTracing(t.startAttempt, t.startPublish).(preset.Option)
+	return bridge.WithTracing(func(nodes []string) (attempt.Tracer, middleware.PublishObserver) {
+		if provider == nil {
+			return nil, nil
+		}
+		t := tracer{provider.Tracer(scopeName, trace.WithSchemaURL(semconv.SchemaURL)), serverAttributes(nodes)}
+		return t.startAttempt, t.startPublish
+	}).(preset.Option)
 }
 
-type tracer struct{ trace.Tracer }
+type tracer struct {
+	trace.Tracer
+	// server says where the broker is.
+	server []attribute.KeyValue
+}
 
 // inject writes the span of ctx into the message, in place of any that it was copied with.
 func inject(ctx context.Context, msg *message.Message) {

@@ -23,5 +23,8 @@ type Subscription struct {
 // NewSubscription checks a preset.Settings and a []preset.Option as preset.New does, and needs no broker.
 var NewSubscription func(settings, options any, queue string) (Subscription, error)
 
-// WithTracing returns the preset.Option that installs these hooks.
-var WithTracing func(attempts attempt.Tracer, publishes middleware.PublishObserver) any
+// TracingHooks returns the hooks for a broker with these nodes, each as host:port.
+type TracingHooks func(nodes []string) (attempts attempt.Tracer, publishes middleware.PublishObserver)
+
+// WithTracing returns the preset.Option that installs the hooks.
+var WithTracing func(TracingHooks) any

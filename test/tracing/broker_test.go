@@ -1,6 +1,7 @@
 package tracing
 
 import (
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -74,10 +75,13 @@ func TestOneTraceLeadsFromThePublishThroughRetriesParkingAndReplayToTheOutput(t 
 			}
 			assertChild(t, attempts[4], publishes[1])
 
+			server, err := amqp091.ParseURI(f.URL)
+			require.NoError(t, err)
 			assert.Equal(t, "publish "+f.queue, publishes[0].Name())
 			assert.Equal(t, map[string]any{
 				"messaging.system": "rabbitmq", "messaging.operation.name": "publish", "messaging.operation.type": "send",
 				"messaging.destination.name": f.queue, "messaging.rabbitmq.destination.routing_key": f.queue, "messaging.message.id": "order-7",
+				"server.address": server.Host, "server.port": int64(server.Port),
 			}, attributesOf(publishes[0]))
 			assert.Equal(t, "process "+f.queue, attempts[3].Name())
 			assert.Equal(t, map[string]any{
@@ -85,10 +89,25 @@ func TestOneTraceLeadsFromThePublishThroughRetriesParkingAndReplayToTheOutput(t 
 				"messaging.destination.name": f.queue, "messaging.rabbitmq.destination.routing_key": f.queue, "messaging.message.id": "order-7",
 				"error.type": "*errors.errorString", "spillway.handler": "charge", "spillway.attempt": int64(4),
 				"spillway.outcome": "republished", "spillway.kind": "exhausted", "spillway.destination": f.errorQueue,
+				"server.address": server.Host, "server.port": int64(server.Port), "messaging.rabbitmq.message.delivery_tag": int64(2),
 			}, attributesOf(attempts[3]))
 			assert.Equal(t, "the bank is down", attempts[3].Status().Description)
 			assert.Equal(t, codes.Unset, attempts[4].Status().Code)
 		})
+	}
+}
+
+func TestASpanNamesAClusterByItsNodes(t *testing.T) {
+	f := newFixture(t)
+	f.settings.Addresses = []string{testbroker.NewProxy(t, f.URL).Address, testbroker.NewProxy(t, f.URL).Address}
+	f.open()
+	f.start(receipt)
+	f.Publish("", f.queue, amqp091.Publishing{})
+
+	for _, kind := range []trace.SpanKind{trace.SpanKindConsumer, trace.SpanKindProducer} {
+		attributes := attributesOf(f.await(t, kind, 1)[0])
+		assert.Equal(t, strings.Join(f.settings.Addresses, ","), attributes["server.address"])
+		assert.NotContains(t, attributes, "server.port")
 	}
 }
 

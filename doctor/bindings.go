@@ -79,7 +79,7 @@ func (c *check) checkBinding(b Binding, cost string) {
 	case c.exchanges[b.Exchange] == nil:
 		f.Kind, f.Cause = MissingExchange, fmt.Sprintf("Exchange %q, which leads to it, does not exist.", b.Exchange)
 		f.Mend = fmt.Sprintf("Declare it as a durable %s exchange, and bind the queue to it.", b.ExchangeType)
-	case !slices.Contains(c.reachedBy(route{b.Exchange, b.RoutingKey, b.ExchangeType == amqp.ExchangeFanout}), b.Queue):
+	case !slices.Contains(c.reachedBy(route{exchange: b.Exchange, key: b.RoutingKey, anyKey: b.ExchangeType == amqp.ExchangeFanout}), b.Queue):
 		f.Kind, f.Cause = MissingBinding, fmt.Sprintf("It is not bound to exchange %q with key %q.", b.Exchange, b.RoutingKey)
 		f.Mend = "Add the binding."
 		b.ExchangeType = ""

@@ -61,7 +61,7 @@ func (c Change) apply(ctx context.Context, api *management) error {
 
 func (p *Policy) add(ctx context.Context, api *management) error {
 	path := api.path("policies", p.Name)
-	var existing Policy
+	var existing policy
 	switch err := api.get(ctx, path, &existing); {
 	case errors.Is(err, errNotFound):
 		return api.send(ctx, http.MethodPut, path, p)

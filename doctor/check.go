@@ -14,10 +14,15 @@ type check struct {
 	findings []Finding
 	// wanted are the policies that findings need. They can be written only once all are known.
 	wanted map[policyKey]*wantedPolicy
+	// wantedFor has them by queue, since only one policy applies to a queue.
+	wantedFor map[string]*wantedPolicy
 }
 
 func newCheck(host *virtualHost, config Config) *check {
-	return &check{virtualHost: host, layout: findLayout(host, config), config: config, wanted: map[policyKey]*wantedPolicy{}}
+	return &check{
+		virtualHost: host, layout: findLayout(host, config), config: config,
+		wanted: map[policyKey]*wantedPolicy{}, wantedFor: map[string]*wantedPolicy{},
+	}
 }
 
 func (c *check) report(f Finding) {

@@ -69,9 +69,8 @@ func (c *check) checkWorkQueueLifetime(q *queue) {
 }
 
 func (h *virtualHost) hasDeliveryLimit(q *queue) bool {
-	limits := q.limits(keyDeliveryLimit)
 	return q.Type == topology.Quorum &&
-		(len(limits) == 0 && h.hasDefaultDeliveryLimit() || slices.ContainsFunc(limits, h.withinReach))
+		(q.mayLack(keyDeliveryLimit) && h.hasDefaultDeliveryLimit() || slices.ContainsFunc(q.limits(keyDeliveryLimit), h.withinReach))
 }
 
 // removals says which messages the broker removes from q, in words.
@@ -133,15 +132,24 @@ func (c *check) checkOutrankedPolicy(q *queue) {
 	}
 }
 
+const costOfBrokenRoute = "What is rejected, expires, overflows or passes a delivery limit is lost."
+
 func (c *check) checkRouteEndsInQueue(q *queue, r route) {
 	cause := q.effective(keyDeadLetterExchange).String()
-	f := Finding{Severity: Danger, Queue: q.Name, Cost: "What is rejected, expires, overflows or passes a delivery limit is lost."}
+	f := Finding{Severity: Danger, Queue: q.Name, Cost: costOfBrokenRoute}
 	switch {
 	case c.exchanges[r.exchange] == nil:
 		f.Kind, f.Cause = MissingExchange, cause+", and that exchange does not exist."
 		f.Mend = "Declare the exchange, and bind a queue to it."
 	case len(c.reachedBy(r)) > 0:
+		if r.anyKey {
+			c.checkOwnKeys(q, r)
+		}
 		return
+	case len(c.reachedBy(route{exchange: r.exchange, key: r.key, anyKey: r.anyKey, anyHeaders: true})) > 0:
+		f.Kind, f.Severity, f.Cause = MissingBinding, Warning, cause+", which leads to a queue only for messages with certain headers."
+		f.Cost = "Any other message is lost when it is rejected, expires, overflows or passes a delivery limit."
+		f.Mend = "Bind a queue to the exchange with no arguments, or give it an alternate exchange."
 	case r.anyKey:
 		f.Kind, f.Cause = MissingBinding, cause+", and that exchange leads to no queue."
 		f.Mend = "Bind a queue to the exchange."
@@ -159,7 +167,7 @@ func (c *check) checkRoutingKeyIsKept(q *queue, r route) {
 	}
 	// The queue's name may do as well: if it is the only key that messages arrive with, or if every binding takes it, as # does.
 	missesSome := slices.ContainsFunc(e.bindings, func(b binding) bool { return !e.passes(b, q.Name) })
-	if (!q.hasOtherKeys || !missesSome) && len(c.reachedBy(route{exchange: e.Name, key: q.Name})) > 0 {
+	if (!q.hasOtherKeys || !missesSome) && len(c.reachedBy(route{exchange: e.Name, key: q.Name, anyHeaders: true})) > 0 {
 		return
 	}
 	c.report(Finding{

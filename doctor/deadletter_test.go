@@ -161,3 +161,55 @@ func TestADeadLetterRouteThatNeedsTheRoutingKeyNeedsAReturnExchange(t *testing.T
 		})
 	}
 }
+
+func TestEachKeyThatReachesAQueueMustLeadOnFromItsDeadLetterExchange(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.settings.DelayedRetry = nil
+	s.DeclareQueue("kept", nil)
+	var findings []string
+	for queue, c := range map[string]struct{ source, key, deadLetter, deadKey, finding string }{
+		"other-key":     {"topic", "order.placed", "direct", "", "danger"},
+		"same-key":      {"direct", "order.placed", "direct", "order.placed", ""},
+		"by-name":       {"", "", "direct", "by-name", ""},
+		"not-by-name":   {"", "", "direct", "", "danger"},
+		"wider":         {"topic", "order.*", "topic", "order.#", ""},
+		"narrower":      {"topic", "order.#", "topic", "order.*", "warning"},
+		"some-of-many":  {"topic", "order.*", "direct", "order.placed", "warning"},
+		"none-of-many":  {"topic", "order.*", "direct", "", "danger"},
+		"any-key":       {"fanout", "", "direct", "", "warning"},
+		"any-key-taken": {"fanout", "", "topic", "#", ""},
+	} {
+		s.Bind(queue+".dead", c.deadLetter, c.deadKey, "kept")
+		s.DeclareQueue(queue, amqp.Table{"x-dead-letter-exchange": queue + ".dead"})
+		if c.source != "" {
+			s.Bind(queue+".events", c.source, c.key, queue)
+		}
+		s.config.WorkQueues = append(s.config.WorkQueues, queue)
+		if c.finding != "" {
+			findings = append(findings, c.finding+" missing-binding "+queue)
+		}
+	}
+	s.declare(s.config.WorkQueues...)
+
+	s.expect(findings...)
+}
+
+func TestAHeadersBindingIsNotTakenToMatch(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.DeclareQueue("orders", amqp.Table{"x-dead-letter-exchange": "amq.headers", "x-dead-letter-routing-key": "dead"})
+	s.DeclareQueue("kept", nil)
+	s.declare("orders")
+	bind := func(arguments amqp.Table) {
+		s.Do(func(channel *amqp.Channel) error {
+			return channel.QueueBind("kept", "", "amq.headers", false, arguments)
+		})
+	}
+
+	bind(amqp.Table{"region": "eu"})
+	s.expect("warning missing-binding orders")
+
+	bind(nil)
+	s.expect()
+}

@@ -46,7 +46,7 @@ type Config struct {
 	// Timeout bounds each request. Default 30s.
 	Timeout time.Duration
 
-	// Settings are the service's, for the names in their Topology. Default preset.DefaultSettings.
+	// Settings are the service's, for the names in their Topology and the queues that they order. Default preset.DefaultSettings.
 	Settings *preset.Settings
 
 	// WorkQueues names the queues that the service consumes, and limits the check to those and the queues that serve them.
@@ -92,6 +92,8 @@ func Check(ctx context.Context, config Config) (Report, error) {
 	c.checkRetention()
 	c.checkRoutes()
 	c.checkDeadLettering()
+	c.checkBrokersDelay()
+	c.checkQueueLimit()
 	if err := c.checkFlow(ctx, api); err != nil {
 		return Report{}, err
 	}

@@ -146,6 +146,7 @@ func TestAFixThatMayNotBindNamesThePermissions(t *testing.T) {
 	}
 }
 
+//ci:every-broker
 func TestACheckThatIsRefusedSaysWhy(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

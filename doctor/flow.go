@@ -85,6 +85,7 @@ func (c *check) checkFlow(ctx context.Context, api *management) error {
 			c.reportNotCounted(q, n)
 		case c.work[q.Name] != nil:
 			c.checkConsumed(n)
+			c.checkOneConsumer(q, n)
 		case c.canStrand(q.Name):
 			h := c.holders[q.Name]
 			c.checkReturning(h, first[q.Name], n, last[h.work])
@@ -104,7 +105,7 @@ func (c *check) countMessages(ctx context.Context, api *management, connection *
 		// Only a quorum queue's counts can be old. An exclusive queue has a client, and answers no other.
 		q := c.work[n.Name]
 		if q != nil && n.isKnown() && !q.Exclusive &&
-			(q.Type == topology.Quorum || q.Type == topology.Classic && *n.Ready > 0 && *n.Unacked == 0) {
+			(q.Type == topology.Quorum || q.Type == topology.Classic && (*n.Ready > 0 && *n.Unacked == 0 || c.needsOneConsumer(q))) {
 			unsettled = append(unsettled, n)
 		}
 	}
@@ -125,7 +126,7 @@ func askOverAMQP(ctx context.Context, connection *broker.Connection, counts []*c
 			continue
 		}
 		questions.Go(func() error {
-			n.liveErr = connection.Do(ctx, func(channel *amqp.Channel) error {
+			n.liveErr = connection.Ask(ctx, func(channel *amqp.Channel) error {
 				live, err := channel.QueueDeclarePassive(n.Name, false, false, false, false, nil)
 				if err == nil {
 					n.live = &live
@@ -175,7 +176,7 @@ func (c *check) checkConsumed(n *count) {
 	case n.live != nil && n.live.Messages > 0 && n.live.Consumers == 0:
 		c.report(Finding{
 			Kind: NoConsumer, Severity: Danger, Queue: n.Name,
-			Cause: fmt.Sprintf("It holds %s, and has no consumer at the moment.", messages(n.live.Messages)),
+			Cause: fmt.Sprintf("It holds %s, and has no consumer at the moment.", counted(n.live.Messages, "message")),
 			Cost:  "Nothing is handled until one comes.",
 			Mend: "A paused handler, or a standby that is about to take over, may hold no consumer for a while: see the service's log. " +
 				"Otherwise start the service, or move the messages if the queue was retired.",
@@ -191,7 +192,7 @@ func (c *check) checkReturning(h holder, first, last, work *count) {
 	}
 	f := Finding{
 		Kind: Stranded, Severity: Danger, Queue: h.Name,
-		Cause: fmt.Sprintf("It holds %s whose wait is over, and that work queue %q has not taken.", messages(last.overdue()), h.work),
+		Cause: fmt.Sprintf("It holds %s whose wait is over, and that work queue %q has not taken.", counted(last.overdue(), "message"), h.work),
 		Cost:  "They are safe, but nobody handles them, and no consumer of this queue can see them.",
 	}
 	const retry = " The broker tries again every three minutes."
@@ -215,11 +216,4 @@ func (c *check) checkReturning(h holder, first, last, work *count) {
 func (q *queue) refuses(n *count) bool {
 	return n.isKnown() && !q.dropsHead() &&
 		slices.ContainsFunc(q.limits(keyMaxLength), func(limit setting) bool { return float64(*n.Ready) >= limit.number() })
-}
-
-func messages(n int) string {
-	if n == 1 {
-		return "1 message"
-	}
-	return fmt.Sprintf("%d messages", n)
 }

@@ -16,13 +16,17 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/spillway/spillway/doctor"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/preset"
 )
 
-func TestMain(m *testing.M) { testbroker.Main(m) }
+// The clock that times a backtracking pattern stops by itself, some seconds after the last match.
+func TestMain(m *testing.M) {
+	testbroker.Main(m, goleak.IgnoreAnyFunction("github.com/dlclark/regexp2/v2.runClock"))
+}
 
 const hour = 3_600_000
 

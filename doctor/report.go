@@ -72,7 +72,7 @@ func (f Finding) String() string {
 type Severity string
 
 const (
-	// Danger can lose or strand messages.
+	// Danger can lose, strand or reorder messages.
 	Danger Severity = "danger"
 	// Unknown could not be checked, and so may hide a Danger.
 	Unknown Severity = "unknown"
@@ -112,6 +112,12 @@ const (
 	NoWorkQueue Kind = "no-work-queue"
 	// NoConsumer means that a work queue has messages and no consumer.
 	NoConsumer Kind = "no-consumer"
+	// OutOfOrder means that several consumers share a queue that is ordered by key.
+	OutOfOrder Kind = "out-of-order"
+	// ReturnsDelayed means that the broker's own delayed retry reorders an ordered queue, or hides messages that were looked at.
+	ReturnsDelayed Kind = "returns-delayed"
+	// QueueLimit means that the virtual host may have no more queues.
+	QueueLimit Kind = "queue-limit"
 	// NotChecked means that the broker did not say what the check needs to know.
 	NotChecked Kind = "not-checked"
 )

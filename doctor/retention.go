@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/spillway/spillway/internal/topology"
 )
@@ -94,13 +93,12 @@ func (c *check) checkDeliveryLimit(h holder) {
 		return fmt.Sprintf("Each look at a message counts as a delivery, and look number %.0f %s.", max(limit, 0)+1, outcome)
 	}
 
-	limits := h.limits(keyDeliveryLimit)
-	for _, s := range limits {
+	for _, s := range h.limits(keyDeliveryLimit) {
 		if c.withinReach(s) {
 			c.reportSetting(h, s, DeliveryLimit, severity, cost(s.number()))
 		}
 	}
-	if len(limits) == 0 && c.hasDefaultDeliveryLimit() {
+	if h.mayLack(keyDeliveryLimit) && c.hasDefaultDeliveryLimit() {
 		c.report(Finding{
 			Kind: DeliveryLimit, Severity: severity, Queue: h.Name,
 			Cause:  fmt.Sprintf("It is a quorum queue with the default delivery limit of %d.", defaultDeliveryLimit),
@@ -111,7 +109,7 @@ func (c *check) checkDeliveryLimit(h holder) {
 	}
 }
 
-func (h *virtualHost) hasDefaultDeliveryLimit() bool { return h.majorVersion >= 4 }
+func (h *virtualHost) hasDefaultDeliveryLimit() bool { return h.version.atLeast(4, 0) }
 
 // unlimited reports whether a delivery limit means none. RabbitMQ 3 takes a negative one literally.
 func (h *virtualHost) unlimited(limit setting) bool {
@@ -132,7 +130,7 @@ func (c *check) reportSetting(h holder, s setting, kind Kind, severity Severity,
 		f.Mend = fmt.Sprintf("Outrank it with a policy that lacks this value, or narrow the pattern of %q.", s.policy.Name)
 		f.Change = c.wantShield(h)
 	case fromOperatorPolicy:
-		f.Mend = fmt.Sprintf("No policy outranks an operator policy. Ask the broker's operator to narrow the pattern of %q.", s.policy.Name)
+		f.Mend = askTheOperator(s)
 	case fromArgument:
 		f.Mend = redeclare
 	}
@@ -147,6 +145,10 @@ func (c *check) reportSetting(h holder, s setting, kind Kind, severity Severity,
 	c.report(f)
 }
 
-func duration(milliseconds setting) time.Duration {
-	return time.Duration(milliseconds.number()) * time.Millisecond
+func askTheOperator(s setting) string {
+	mend := fmt.Sprintf("No policy outranks an operator policy. Ask the broker's operator to narrow the pattern of %q", s.policy.Name)
+	if s.doubtful {
+		mend += ", or to lower its priority"
+	}
+	return mend + "."
 }

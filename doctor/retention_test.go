@@ -22,6 +22,7 @@ func each(finding string, queues ...string) (findings []string) {
 	return findings
 }
 
+//ci:every-broker
 func TestAHarmfulKeyIsFoundInAPolicyAndInAnOperatorPolicy(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
@@ -122,6 +123,7 @@ func TestMessagesSurviveAHarmfulPolicyAfterTheFix(t *testing.T) {
 	}
 }
 
+//ci:every-broker
 func TestAPolicyThatDropsTheHeadTurnsAtLeastOnceOff(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
@@ -167,6 +169,7 @@ func TestHarmfulArgumentsAreFoundAndTakeAPerson(t *testing.T) {
 	assert.Contains(t, report.Findings[0].Cost, "look number 4")
 }
 
+//ci:every-broker
 func TestAParkedMessageSurvivesLooksAfterTheFix(t *testing.T) {
 	t.Parallel()
 	for name, policy := range map[string]keys{"the default limit": nil, "a policy's limit": {"delivery-limit": 2}} {
@@ -193,6 +196,7 @@ func TestAParkedMessageSurvivesLooksAfterTheFix(t *testing.T) {
 	}
 }
 
+//ci:every-broker
 func TestANegativeDeliveryLimitMeansNoneOnlyFromRabbitMQ4(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

@@ -1,6 +1,8 @@
 package doctor
 
 import (
+	"strings"
+
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/topology"
@@ -12,6 +14,13 @@ type route struct {
 	exchange, key string
 	// anyKey is set where each message keeps a key of its own.
 	anyKey bool
+	// anyHeaders also follows the bindings that only messages with certain headers take.
+	anyHeaders bool
+}
+
+func (r route) from(exchange string) route {
+	r.exchange = exchange
+	return r
 }
 
 // deadLetterRoute returns where the broker sends what it removes from q, if anywhere.
@@ -30,6 +39,7 @@ func (h *virtualHost) deadLetterQueues() map[string]bool {
 	routes := map[route]bool{}
 	for _, q := range h.queues {
 		if r, exists := q.deadLetterRoute(); exists {
+			r.anyHeaders = true
 			routes[r] = true
 		}
 	}
@@ -54,15 +64,15 @@ func (h *virtualHost) follow(r route, visited map[string]bool) (queues []string)
 
 	for _, b := range e.bindings {
 		switch {
-		case !r.anyKey && !e.passes(b, r.key):
+		case !r.anyKey && !e.passes(b, r.key), !r.anyHeaders && e.needsHeaders(b):
 		case b.DestinationType == "queue":
 			queues = append(queues, b.Destination)
 		default:
-			queues = append(queues, h.follow(route{b.Destination, r.key, r.anyKey}, visited)...)
+			queues = append(queues, h.follow(r.from(b.Destination), visited)...)
 		}
 	}
 	if alternate, ok := h.alternateExchange(e); ok && len(queues) == 0 {
-		return h.follow(route{alternate, r.key, r.anyKey}, visited)
+		return h.follow(r.from(alternate), visited)
 	}
 	return queues
 }
@@ -78,6 +88,12 @@ func (h *virtualHost) alternateExchange(e *exchange) (name string, ok bool) {
 
 func (e *exchange) routesByKey() bool {
 	return e.Type == amqp.ExchangeDirect || e.Type == amqp.ExchangeTopic
+}
+
+func (e *exchange) needsHeaders(b binding) bool {
+	match, hasMatch := b.Arguments["x-match"].(string)
+	takesAll := len(b.Arguments) == 0 || len(b.Arguments) == 1 && hasMatch && strings.HasPrefix(match, "all")
+	return e.Type == amqp.ExchangeHeaders && !takesAll
 }
 
 func (e *exchange) passes(b binding, key string) bool {

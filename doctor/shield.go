@@ -11,15 +11,16 @@ import (
 // shieldPatterns writes the patterns of shields. They go by the form of a name, since some wait queues are declared on first use.
 type shieldPatterns struct {
 	patterns patterns
+	version  version
 	// holderNames matches the name of any wait, side or parking queue, and candidates are the queues that it matches.
 	holderNames string
 	candidates  []*queue
 	holders     map[string]holder
 	// mended is the policy that each queue should have in the end.
-	mended map[string]*Policy
+	mended map[string]*policy
 }
 
-func newShieldPatterns(host *virtualHost, config Config, mended map[string]*Policy) shieldPatterns {
+func newShieldPatterns(host *virtualHost, config Config, mended map[string]*policy) shieldPatterns {
 	t := config.Settings.Topology
 	names := []string{
 		".+" + topology.WaitSuffixPattern, ".+" + regexp.QuoteMeta(topology.SideSuffix),
@@ -32,6 +33,7 @@ func newShieldPatterns(host *virtualHost, config Config, mended map[string]*Poli
 	}
 	s := shieldPatterns{
 		patterns:    host.patterns,
+		version:     host.version,
 		holderNames: "(?:" + strings.Join(names, "|") + ")$",
 		holders:     findHolders(host, config),
 		mended:      mended,
@@ -42,7 +44,7 @@ func newShieldPatterns(host *virtualHost, config Config, mended map[string]*Poli
 }
 
 // pattern matches the wait, side and parking queues among those that the outranked policy matches.
-func (s shieldPatterns) pattern(shield, outranked *Policy) string {
+func (s shieldPatterns) pattern(shield, outranked *policy) string {
 	pattern := "^"
 	if matchesAll := []string{"", "^", ".*", "^.*", "^.*$"}; !slices.Contains(matchesAll, outranked.Pattern) {
 		pattern += "(?=.*(?:" + outranked.Pattern + "))"
@@ -54,9 +56,9 @@ func (s shieldPatterns) pattern(shield, outranked *Policy) string {
 }
 
 // spared names the queues that the shield must not take: those with another policy, and those that only look like Spillway's.
-func (s shieldPatterns) spared(shield, outranked *Policy) (names []string) {
+func (s shieldPatterns) spared(shield, outranked *policy) (names []string) {
 	for _, q := range s.candidates {
-		if matches, err := s.patterns.match(outranked.Pattern, q.Name); err == nil && !matches || !shield.suits(q.Type) {
+		if matches, err := s.patterns.match(outranked.Pattern, q.Name); err == nil && !matches || !shield.maySuit(q.Type, s.version) {
 			continue
 		}
 		_, isHolder := s.holders[q.Name]

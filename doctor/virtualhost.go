@@ -7,25 +7,27 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
+
+	"github.com/spillway/spillway/internal/broker"
 )
 
 // virtualHost is how one is set up. All of it comes from the broker's own
 // records, and none from its statistics, which lag and can be turned off.
 type virtualHost struct {
-	majorVersion int
-	queues       map[string]*queue
-	exchanges    map[string]*exchange
-	policies     map[string]*Policy
+	version   version
+	queues    map[string]*queue
+	exchanges map[string]*exchange
+	policies  map[string]*policy
 	// operatorPolicies apply on top of policies, and no policy outranks them.
-	operatorPolicies map[string]*Policy
+	operatorPolicies map[string]*policy
+	limits           []limit
 	patterns         patterns
 }
 
 type queue struct {
 	Name       string         `json:"name"`
 	Type       string         `json:"type"`
+	State      string         `json:"state"`
 	Durable    bool           `json:"durable"`
 	AutoDelete bool           `json:"auto_delete"`
 	Exclusive  bool           `json:"exclusive"`
@@ -36,11 +38,14 @@ type queue struct {
 	// EffectivePolicy is present in the versions that also give OperatorPolicyName.
 	EffectivePolicy json.RawMessage `json:"effective_policy_definition"`
 
-	policy, operatorPolicy *Policy
+	policy *policy
+	// operatorPolicies has the one that applies, which is nil if none does. Where that cannot be known, it has each that may.
+	operatorPolicies []*policy
 	// policyErr says why those two may be wrong.
 	policyErr error
 	// hasOtherKeys is set if messages can arrive with another routing key than the queue's name.
 	hasOtherKeys bool
+	bindings     []binding
 }
 
 type exchange struct {
@@ -53,19 +58,20 @@ type exchange struct {
 }
 
 type binding struct {
-	Source          string `json:"source"`
-	RoutingKey      string `json:"routing_key"`
-	Destination     string `json:"destination"`
-	DestinationType string `json:"destination_type"`
+	Source          string         `json:"source"`
+	RoutingKey      string         `json:"routing_key"`
+	Destination     string         `json:"destination"`
+	DestinationType string         `json:"destination_type"`
+	Arguments       map[string]any `json:"arguments"`
 }
 
 // The API can page, but it gathers every queue anew for each page, and skips one when another is deleted meanwhile.
 // One answer with few columns is both quicker and whole.
-const queueColumns = "?disable_stats=true&columns=name,type,durable,auto_delete,exclusive,arguments," +
+const queueColumns = "?disable_stats=true&columns=name,type,state,durable,auto_delete,exclusive,arguments," +
 	"policy,operator_policy,effective_policy_definition"
 
 func readVirtualHost(ctx context.Context, api *management) (*virtualHost, error) {
-	major, err := readMajorVersion(ctx, api)
+	version, err := readVersion(ctx, api)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +79,8 @@ func readVirtualHost(ctx context.Context, api *management) (*virtualHost, error)
 		queues                     []*queue
 		exchanges                  []*exchange
 		bindings                   []binding
-		policies, operatorPolicies []*Policy
+		policies, operatorPolicies []*policy
+		limits                     []limit
 	)
 	// Queues come first: one that is declared meanwhile is then left out, and does not seem to lack its binding.
 	for _, list := range []struct {
@@ -85,20 +92,22 @@ func readVirtualHost(ctx context.Context, api *management) (*virtualHost, error)
 		{api.path("bindings"), &bindings},
 		{api.path("policies"), &policies},
 		{api.path("operator-policies"), &operatorPolicies},
+		{api.path("vhost-limits"), &limits},
 	} {
 		if err := api.get(ctx, list.path, list.into); errors.Is(err, errNotFound) {
-			return nil, fmt.Errorf("the broker at %s has no virtual host %q", api.address, api.virtualHost)
+			return nil, virtualHostNotFound(api, version)
 		} else if err != nil {
 			return nil, err
 		}
 	}
 
 	h := &virtualHost{
-		majorVersion:     major,
+		version:          version,
+		limits:           limits,
 		queues:           byName(queues, func(q *queue) string { return q.Name }),
 		exchanges:        byName(exchanges, func(e *exchange) string { return e.Name }),
-		policies:         byName(policies, func(p *Policy) string { return p.Name }),
-		operatorPolicies: byName(operatorPolicies, func(p *Policy) string { return p.Name }),
+		policies:         byName(policies, func(p *policy) string { return p.Name }),
+		operatorPolicies: byName(operatorPolicies, func(p *policy) string { return p.Name }),
 		patterns:         patterns{},
 	}
 	for _, b := range bindings {
@@ -118,22 +127,17 @@ func (h *virtualHost) addBinding(b binding) {
 	source.bindings = append(source.bindings, b)
 	if q := h.queues[b.Destination]; q != nil && b.DestinationType == "queue" {
 		q.hasOtherKeys = q.hasOtherKeys || !source.routesByKey() || b.RoutingKey != q.Name
+		q.bindings = append(q.bindings, b)
 	}
 }
 
-func readMajorVersion(ctx context.Context, api *management) (int, error) {
-	var overview struct {
-		Version string `json:"rabbitmq_version"`
+// virtualHostNotFound names two causes from RabbitMQ 4.3 on, which hides a virtual host from a user with no permissions in it.
+func virtualHostNotFound(api *management, v version) error {
+	missing := fmt.Errorf("the broker at %s has no virtual host %q", api.address, api.virtualHost)
+	if !v.atLeast(4, 3) {
+		return missing
 	}
-	if err := api.get(ctx, "overview?disable_stats=true", &overview); err != nil && !errors.Is(err, errNotFound) {
-		return 0, err
-	}
-	digits, _, _ := strings.Cut(overview.Version, ".")
-	major, err := strconv.Atoi(digits)
-	if err != nil {
-		return 0, fmt.Errorf("%w at %s: the answer is not RabbitMQ's", ErrNoManagement, api.address)
-	}
-	return major, nil
+	return broker.Mark(fmt.Errorf("%w, or user %q has no permissions in virtual host %q", missing, api.user, api.virtualHost), ErrAccessRefused)
 }
 
 func byName[T any](list []T, name func(T) string) map[string]T {

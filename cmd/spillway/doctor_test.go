@@ -59,12 +59,12 @@ func TestDoctorSaysEachFaultOnceAndFailsOnlyOnADanger(t *testing.T) {
 
 	assert.Equal(t, result{exitFailed, `DANGER   dlx_queue, error.queue
   cause  Policy "tidy" sets expires to 1800000.
-  cost   After 30m0s with no consumer, the broker deletes the queue and its messages.
+  cost   After 30 minutes with no consumer, the broker deletes the queue and its messages.
   mend   Outrank it with a policy that lacks this value, or narrow the pattern of "tidy".
 
 WARNING  orders
   cause  Policy "tidy" sets expires to 1800000.
-  cost   If the service is stopped or paused for 30m0s, the broker deletes the queue and its messages.
+  cost   If the service is stopped or paused for 30 minutes, the broker deletes the queue and its messages.
   mend   Unless that is intended, narrow the pattern of "tidy".
 
 `, `spillway: checked 3 queues of virtual host "shop": 2 dangers, 1 warning

@@ -2,7 +2,7 @@
 # "docker compose --profile shop up" also runs the shop example, which prints the links to its console and its metrics.
 services:
   rabbitmq:
-    image: rabbitmq:4-management
+    image: rabbitmq:4.2-management
     ports:
       - "127.0.0.1:5672:5672"
       - "127.0.0.1:15672:15672"

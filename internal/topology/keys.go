@@ -122,7 +122,7 @@ func (p *Plan) CheckKeys(temporary bool) error {
 
 // DeclareHeld declares the queue of a held key, also with topology.declare off: nobody can know its name in advance.
 func (d *Declarer) DeclareHeld(ctx context.Context, e Endpoint) error {
-	return d.declare(ctx, e, d.onNewChannel)
+	return d.declare(ctx, e, d.ask)
 }
 
 // Provide declares or checks queues that Prepare could not know of, and has them repaired until Forget.
@@ -147,7 +147,7 @@ func (d *Declarer) Forget(ctx context.Context, endpoints ...Endpoint) error {
 
 // Delete deletes a queue with whatever is in it: a quorum queue cannot be deleted on the condition that it is empty.
 func (d *Declarer) Delete(ctx context.Context, e Endpoint) error {
-	return d.onNewChannel(ctx, func(channel *amqp.Channel) error {
+	return d.ask(ctx, func(channel *amqp.Channel) error {
 		_, err := channel.QueueDelete(e.Queue, false, false, false)
 		return err
 	})

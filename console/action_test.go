@@ -100,10 +100,11 @@ func TestSlowReplayShowsProgressKeepsOthersOutAndCanBeStopped(t *testing.T) {
 	refused := list.press("Drop").press("Drop 5")
 	assert.Equal(t, http.StatusConflict, refused.StatusCode)
 	assert.Contains(t, refused.text, "Not started")
+	assert.Equal(t, running.Request.URL, refused.follow("Watch that action").Request.URL)
 
 	report := running.press("Stop").outcome()
 	assert.Contains(t, report.text, "Replayed 1 of 5 messages")
-	assert.Contains(t, report.text, "4 kept It was stopped")
+	assert.Contains(t, report.text, "4 not reached It was stopped")
 	assert.Equal(t, []int{4, 3, 2, 1}, s.get("messages").orders())
 	s.Take(s.errors, 4)
 	s.Take(s.work, 1)
@@ -148,7 +149,7 @@ func TestActionThatCannotReachTheBrokerSaysSo(t *testing.T) {
 	for _, verb := range []string{"Replay", "Drop", "Export"} {
 		report := list.press(verb).press(verb + " 2").outcome()
 		assert.Contains(t, report.text, "It could not be finished")
-		assert.Contains(t, report.text, "2 kept")
+		assert.Contains(t, report.text, "2 not reached")
 		assert.NotContains(t, report.text, "Download")
 	}
 	assert.Len(t, s.get("messages").ids(), 2)
@@ -158,7 +159,7 @@ func TestExportDownloadsAFileThatImports(t *testing.T) {
 	s := newScene(t)
 	s.parkOrders(6)
 	file := s.read("messages?q=stock").press("Export").press("Export 2").outcome().follow("Download")
-	assert.Equal(t, "attachment; filename="+s.errors+".jsonl", file.Header.Get("Content-Disposition"))
+	assert.Regexp(t, "^attachment; filename="+s.errors+`-\d{8}-\d{6}-\w{4}\.jsonl$`, file.Header.Get("Content-Disposition"))
 	s.Take(s.errors, 6)
 
 	queue, err := errorqueue.Open(t.Context(), errorqueue.Config{URL: s.URL, Queue: s.errors})
@@ -196,7 +197,7 @@ func TestEditShowsItsChangesAndLeavesAHistory(t *testing.T) {
 	assert.Contains(t, broken.follow("Edit again").text, `"currency": EUR }`)
 
 	question := editor.press("Review", "body", typed(`"EUR"`))
-	assert.Contains(t, question.html, `<del>  &#34;currency&#34;: &#34;EURO&#34;</del><ins>  &#34;currency&#34;: &#34;EUR&#34;</ins>`)
+	assert.Contains(t, question.html, `<del>  &#34;currency&#34;: &#34;EUR<mark>O</mark>&#34;</del><ins>  &#34;currency&#34;: &#34;EUR&#34;</ins>`)
 	assert.NotContains(t, question.text, "not valid")
 	question.press("Replay").outcome()
 	replayed := s.Take(s.work, 1)[0]

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/spillway/spillway/internal/readable"
 )
 
 const (
@@ -16,6 +18,9 @@ const (
 	plotHeight = 120.0
 	barGap     = 0.2
 	labelEvery = 10
+
+	// Up to one message in stragglerShare is left out, if it lies stragglerGap times the span of the rest before them.
+	stragglerShare, stragglerGap = 10, 4
 
 	day = 24 * time.Hour
 )
@@ -39,6 +44,9 @@ type chart struct {
 	Labels []label
 	// Undated counts the messages that record no time, or an implausible one.
 	Undated int
+	// Earlier counts the few that are too old to be drawn with the rest.
+	Earlier    int
+	EarlierURL string
 }
 
 type bar struct {
@@ -65,22 +73,30 @@ type label struct {
 	IsMinor bool
 }
 
-// newChart returns nil if no message records a time.
-func newChart(s *snapshot, queue string) *chart {
-	// Times come from headers. One that is years off must not squeeze all others into one bar.
+// newChart draws entries that f has picked from a snapshot. It returns nil if none records a time.
+func newChart(s *snapshot, entries []entry, f filter, queue string) *chart {
+	// Times come from headers, and may be years off.
 	widest := barSpans[len(barSpans)-1].Duration
 	earliest, latest := s.readAt.Add(-(maxBars-3)*widest).Unix(), s.readAt.Add(day).Unix()
-	first, last := latest+1, earliest-1
-	for _, e := range s.entries {
+	times := make([]int64, 0, len(entries))
+	for _, e := range entries {
 		if earliest <= e.failedAt && e.failedAt <= latest {
-			first, last = min(first, e.failedAt), max(last, e.failedAt)
+			times = append(times, e.failedAt)
 		}
 	}
-	if first > last {
+	if len(times) == 0 {
 		return nil
 	}
+	slices.Sort(times)
+	first, last := times[0], times[len(times)-1]
+	// A few old failures must not squeeze an incident into one bar.
+	for _, later := range times[:len(times)/stragglerShare+1] {
+		if later-first > stragglerGap*max(last-later, minBars) {
+			first = later
+		}
+	}
 
-	c := new(chart)
+	c := &chart{Undated: len(entries) - len(times)}
 	var step int64
 	for _, span := range barSpans {
 		if step, c.Per = int64(span.Seconds()), span.name; last/step-first/step < maxBars {
@@ -90,22 +106,26 @@ func newChart(s *snapshot, queue string) *chart {
 	counts := make([][otherSeries + 1]int, max(last/step-first/step+1, minBars))
 	start := (last/step + 1 - int64(len(counts))) * step
 	largest := s.groups[:min(len(s.groups), otherSeries)]
-	for _, e := range s.entries {
+	for _, e := range entries {
 		series := slices.IndexFunc(largest, func(t tally) bool { return t.group == e.group })
 		if series < 0 {
 			series = otherSeries
 		}
-		if first <= e.failedAt && e.failedAt <= last {
+		switch {
+		case e.failedAt < earliest, e.failedAt > last:
+		case e.failedAt < start:
+			c.Earlier++
+		default:
 			counts[(e.failedAt-start)/step][series]++
-		} else {
-			c.Undated++
 		}
 	}
-	c.draw(counts, time.Unix(start, 0).UTC(), time.Duration(step)*time.Second, queue)
+	between := func(from, to time.Time) string { return f.between(queue, from, to) }
+	c.EarlierURL = between(time.Unix(earliest, 0).UTC(), time.Unix(start, 0).UTC())
+	c.draw(counts, time.Unix(start, 0).UTC(), time.Duration(step)*time.Second, between)
 	return c
 }
 
-func (c *chart) draw(counts [][otherSeries + 1]int, start time.Time, step time.Duration, queue string) {
+func (c *chart) draw(counts [][otherSeries + 1]int, start time.Time, step time.Duration, between func(from, to time.Time) string) {
 	totals := make([]int, len(counts))
 	for i, bySeries := range counts {
 		for _, count := range bySeries {
@@ -126,8 +146,8 @@ func (c *chart) draw(counts [][otherSeries + 1]int, start time.Time, step time.D
 		}
 		b := bar{
 			X: round((float64(i) + barGap/2) * slot), Width: round((1 - barGap) * slot),
-			Title: fmt.Sprintf("%s from %s UTC", counted(totals[i], "message"), from.Format(time.DateTime)),
-			URL:   link("messages", queue, "after", from.Format(urlTime), "before", from.Add(step).Format(urlTime)),
+			Title: fmt.Sprintf("%s from %s UTC", readable.Counted(totals[i], "message"), from.Format(time.DateTime)),
+			URL:   between(from, from.Add(step)),
 		}
 		y := plotHeight
 		for series, count := range bySeries {

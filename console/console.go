@@ -20,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spillway/spillway/codec"
 	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/topology"
@@ -33,6 +34,8 @@ const (
 	// idleLife is how long a snapshot that nobody looks at is kept, and jobLife the same for an action's page.
 	idleLife = 15 * time.Minute
 	jobLife  = time.Hour
+	// exportLife is how long an export that nobody has downloaded is kept. It may be the last copy of its messages.
+	exportLife = 24 * time.Hour
 )
 
 // Action is something that Config.Authorize can allow. Later releases may add more.
@@ -67,10 +70,13 @@ type Config struct {
 	Queues []string
 	// WaitQueues names wait queues whose depths to show. With a ManagementURL they are found without this.
 	WaitQueues []string
-	// ManagementURL, if set, is the address of RabbitMQ's management plugin. The overview then shows the doctor's findings.
+	// ManagementURL, if set, is the address of RabbitMQ's management plugin. The console then shows the doctor's findings.
 	ManagementURL string
 	// ReplayExchange is errorqueue.ReplayOptions.Exchange, for a user who may not write to the default exchange.
 	ReplayExchange string
+
+	// Codecs decodes bodies, to show, search and edit them. The default goes by what each message declares.
+	Codecs *codec.Set
 
 	// Authorize reports whether the request may do the action. It is also asked which buttons to show,
 	// so a call does not mean that anything is being done.
@@ -82,6 +88,9 @@ type Config struct {
 	// Display, if set, changes a message before the console stores, searches or shows it: it redacts secrets,
 	// or decodes a binary body. It has a copy of the body and of the top level of the headers.
 	// Replays and exports use the original, and a message whose body it changes cannot be edited.
+	//
+	// It gets a body decoded, with no content encoding, and as application/json if that is what the body has become.
+	// Unless Codecs is set, it first gets such a body as it is stored, and is called again only if it leaves that alone.
 	Display func(*errorqueue.Message)
 
 	// MaxMessages and MaxBytes bound the snapshot of one queue, which is in a temporary file.
@@ -184,7 +193,7 @@ func (c *Console) Close() error {
 	for _, q := range c.queues {
 		q.close()
 	}
-	c.jobs.forget(0)
+	c.jobs.forget(0, 0)
 	return nil
 }
 
@@ -197,16 +206,16 @@ func (c *Console) forgetUnused(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			c.forget(idleLife, jobLife)
+			c.forget(idleLife, jobLife, exportLife)
 		}
 	}
 }
 
-func (c *Console) forget(snapshotsAfter, jobsAfter time.Duration) {
+func (c *Console) forget(snapshotsAfter, jobsAfter, exportsAfter time.Duration) {
 	for _, q := range c.queues {
 		q.forget(snapshotsAfter)
 	}
-	c.jobs.forget(jobsAfter)
+	c.jobs.forget(jobsAfter, exportsAfter)
 }
 
 // tasks is the work that outlives a request.

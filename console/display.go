@@ -2,90 +2,68 @@ package console
 
 import (
 	"bytes"
+	"encoding/json"
 	"maps"
-	"slices"
-	"strconv"
-	"time"
-	"unicode/utf8"
+	"strings"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
+	"github.com/spillway/spillway/codec"
 	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/internal/guard"
-	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 // display returns what viewers may see of a message.
-func display(original errorqueue.Message, hook func(*errorqueue.Message)) message {
-	m := message{Message: original}
+func display(original errorqueue.Message, config Config) message {
 	// These have sections of their own. A hook that redacts an error should not have to know where else it is written.
-	m.Delivery.Headers = maps.Clone(original.Delivery.Headers)
-	maps.DeleteFunc(m.Delivery.Headers, func(name string, value any) bool {
-		switch name {
-		case header.Exception, header.ExceptionMessage, header.Stacktrace:
-			return original.Error != ""
-		case header.HistoryName:
-			return original.History.Count > 0
+	original.Delivery.Headers = readable.WithoutSections(original.Delivery.Headers, original.Error, original.Stack, original.History.Count > 0)
+
+	var m message
+	switch body := config.Codecs.Decode(original.Delivery); {
+	case len(body.Steps) == 0:
+		if m = redact(original, config.Display); body.Err != nil && !m.Altered {
+			m.NotDecoded = body.Err.Error()
 		}
-		return original.Error != "" && value == any(original.Error)
-	})
-	if hook != nil {
-		m.Delivery.Body = bytes.Clone(original.Delivery.Body)
-		// A panic's value may quote the body, so it is not shown.
-		if guard.Catch(func() error { hook(&m.Message); return nil }) != nil {
-			m.Message = errorqueue.Message{
-				Origin: original.Origin, LastFailedAt: original.LastFailedAt,
-				Error: "This message is hidden, because the console's Display function panicked on it.",
-			}
-			m.Altered = true
+	case config.Display != nil && config.Codecs == nil:
+		// Such a hook may decode the body itself, and redact only what it has decoded.
+		if m = redact(original, config.Display); !m.Altered {
+			m = redactDecoded(original, body, config.Display)
 		}
-		m.Altered = m.Altered || !bytes.Equal(m.Delivery.Body, original.Delivery.Body)
+	default:
+		m = redactDecoded(original, body, config.Display)
 	}
-	m.Properties = properties(m.Delivery)
-	m.BodyBytes = len(m.Delivery.Body)
-	m.Delivery.Body = cutBody(m.Delivery.Body, maxBody)
+	m.ID, m.Properties, m.BodyBytes = original.ID, readable.Properties(m.Delivery), len(m.Delivery.Body)
+	m.Delivery.Body = readable.Start(m.Delivery.Body, maxBody)
 	return m
 }
 
-// cutBody cuts between characters, so that the start of a text is still text.
-func cutBody(body []byte, limit int) []byte {
-	if len(body) <= limit {
-		return body
+// redactDecoded hands the hook a message whose properties describe the decoded body.
+func redactDecoded(original errorqueue.Message, body codec.Body, hook func(*errorqueue.Message)) message {
+	decoded := original
+	decoded.Delivery.Body, decoded.Delivery.ContentEncoding = body.Text, ""
+	if hook != nil && json.Valid(body.Text) {
+		decoded.Delivery.ContentType = "application/json"
 	}
-	end := limit
-	for end > limit-utf8.UTFMax && !utf8.RuneStart(body[end]) {
-		end--
+	m := redact(decoded, hook)
+	m.Delivery.ContentType, m.Delivery.ContentEncoding = original.Delivery.ContentType, original.Delivery.ContentEncoding
+	m.Decoding = strings.Join(body.Steps, ", ")
+	if !m.Altered && max(len(body.Text), len(original.Delivery.Body)) <= maxEditable {
+		m.encoded = original.Delivery.Body
 	}
-	return body[:end]
+	return m
 }
 
-func properties(d amqp.Delivery) []pair {
-	var priority, timestamp string
-	if d.Priority > 0 {
-		priority = strconv.Itoa(int(d.Priority))
+func redact(original errorqueue.Message, hook func(*errorqueue.Message)) message {
+	if hook == nil {
+		return message{Message: original}
 	}
-	if !d.Timestamp.IsZero() {
-		timestamp = d.Timestamp.UTC().Format(time.RFC3339)
+	shown := original
+	shown.Delivery.Body, shown.Delivery.Headers = bytes.Clone(original.Delivery.Body), maps.Clone(original.Delivery.Headers)
+	// A panic's value may quote the body, so it is not shown.
+	if guard.Catch(func() error { hook(&shown); return nil }) != nil {
+		return message{Altered: true, Message: errorqueue.Message{
+			Origin: original.Origin, LastFailedAt: original.LastFailedAt,
+			Error: "This message is hidden, because the console's Display function panicked on it.",
+		}}
 	}
-	var mode string
-	switch d.DeliveryMode {
-	case amqp.Persistent:
-		mode = "persistent"
-	case amqp.Transient:
-		mode = "transient"
-	}
-	return slices.DeleteFunc([]pair{
-		{"content-type", d.ContentType},
-		{"content-encoding", d.ContentEncoding},
-		{"delivery-mode", mode},
-		{"priority", priority},
-		{"correlation-id", d.CorrelationId},
-		{"reply-to", d.ReplyTo},
-		{"expiration", d.Expiration},
-		{"message-id", d.MessageId},
-		{"timestamp", timestamp},
-		{"type", d.Type},
-		{"user-id", d.UserId},
-		{"app-id", d.AppId},
-	}, func(p pair) bool { return p.Value == "" })
+	return message{Message: shown, Altered: !bytes.Equal(shown.Delivery.Body, original.Delivery.Body)}
 }

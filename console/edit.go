@@ -2,18 +2,13 @@ package console
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
-	"slices"
 	"strings"
 
-	"github.com/aymanbagabas/go-udiff"
-
+	"github.com/spillway/spillway/codec"
 	"github.com/spillway/spillway/internal/readable"
-	"github.com/spillway/spillway/internal/text"
 )
 
 const (
@@ -22,174 +17,156 @@ const (
 	maxEditorText = 1 << 20
 )
 
-// editor is the page on which a body is changed.
-type editor struct {
-	ID, Error, Text string
-	// IsIndented means that the body is compact JSON, which is indented only for editing.
-	IsIndented bool
-	Invalid    error
+const byteOrderMark = "\ufeff"
+
+// typed is what a person has entered in the editor. A text field cannot show a byte order mark, so that has a checkbox.
+type typed struct {
+	Text        string
+	RemovesMark bool
 }
 
-// edit is a new body, and how it differs from the old.
+// editorPage is the page on which a body is changed.
+type editorPage struct {
+	typed
+	Draft               readable.Draft
+	ID, Error, Decoding string
+	Invalid             error
+	// IsGone means that the message has left the queue, and that only the text remains.
+	IsGone bool
+}
+
+// edit is a new body, and what it was made from.
 type edit struct {
-	// text is what the editor held.
-	text string
-	body []byte
-	Diff []diffLine
-	// BrokenJSON is set if the old body was JSON or was meant to be, and the new one is not.
-	BrokenJSON error
+	readable.Edit
+	typed typed
 }
 
-// diffLine has "ins", "del", "same" or "gap" as its Kind.
-type diffLine struct{ Kind, Text string }
-
-// whyNotEditable is empty if a browser's text field can hold the body, and give back unchanged what the person left alone.
-func whyNotEditable(m message) string {
-	body := m.Delivery.Body
-	returns, pairs := bytes.Count(body, []byte("\r")), bytes.Count(body, []byte("\r\n"))
+// editor returns why not, unless a browser's text field can hold the body, and give back unchanged what the person left alone.
+func (m message) editor(codecs *codec.Set) (_ readable.Editor, whyNot string) {
+	const tooLarge = "A body of over 256 KiB, or 1 MiB when it is indented, cannot be edited here."
+	body := codec.Body{Text: m.Delivery.Body}
+	if len(m.encoded) > 0 {
+		d := m.Delivery
+		d.Body, d.ContentType, d.ContentEncoding, d.Type = m.encoded, m.property("content-type"), m.property("content-encoding"), m.property("type")
+		body = codecs.Decode(d)
+	}
 	switch {
-	case m.Altered:
-		return "This body is shown redacted or decoded, so it cannot be edited here."
-	case m.BodyBytes > maxEditable:
-		return "A body of over 256 KiB cannot be edited here."
-	case !readable.IsText(body):
-		return "A binary body cannot be edited here."
-	case returns > 0 && (returns != pairs || pairs != bytes.Count(body, []byte("\n"))):
-		return "This body mixes line endings, which a browser would change, so it cannot be edited here."
+	case !m.Altered && (m.BodyBytes > maxEditable || m.Decoding != "" && len(m.encoded) == 0):
+		return readable.Editor{}, tooLarge
+	case m.Altered, !bytes.Equal(body.Text, m.Delivery.Body):
+		return readable.Editor{}, "This body is shown redacted or decoded, so it cannot be edited here."
 	}
-	return ""
+	editor, err := readable.NewEditor(body, m.property("content-type"))
+	switch {
+	case errors.Is(err, readable.ErrNotText):
+		whyNot = "A binary body cannot be edited here."
+	case err != nil:
+		whyNot = sentence(err)
+	case len(editor.Text) > maxEditorText:
+		whyNot = tooLarge
+	case editor.MixesLineEndings():
+		whyNot = "This body mixes line endings, which a browser would change, so it cannot be edited here."
+	}
+	return editor, whyNot
 }
 
-// editorText returns a body as the editor shows it.
-func editorText(body []byte) (_ string, isIndented bool) {
-	var compact bytes.Buffer
-	if json.Compact(&compact, body) == nil && bytes.Equal(compact.Bytes(), body) {
-		if indented := string(readable.NewDraft(body).Text); readable.FormOf(body) == readable.JSON && len(indented) <= maxEditorText/2 {
-			indented = strings.TrimSuffix(indented, "\n")
-			return indented, indented != string(body)
-		}
-	}
-	return strings.ReplaceAll(string(body), "\r\n", "\n"), false
-}
-
-// newEdit gives the new body the layout and the line endings of the old.
-func newEdit(m message, typed string) (*edit, error) {
-	old := m.Delivery.Body
-	oldText, isIndented := editorText(old)
-	e := &edit{text: strings.ReplaceAll(typed, "\r\n", "\n")}
-	if len(e.text) > maxEditorText {
+func newEdit(editor readable.Editor, entered typed) (*edit, error) {
+	saved := strings.ReplaceAll(entered.Text, "\r\n", "\n")
+	if len(saved) > maxEditorText {
 		return nil, errors.New("the new body is larger than 1 MiB")
 	}
-	e.body = []byte(e.text)
-	var compact bytes.Buffer
-	if isIndented && json.Compact(&compact, e.body) == nil {
-		e.body = compact.Bytes()
-	} else if bytes.Contains(old, []byte("\r\n")) {
-		e.body = bytes.ReplaceAll(e.body, []byte("\n"), []byte("\r\n"))
+	if editor.HasMark && !entered.RemovesMark {
+		saved = byteOrderMark + saved
 	}
-	if bytes.Equal(e.body, old) {
-		return nil, errors.New("nothing has been changed: to send the message as it is, use Replay")
+	change, err := editor.Edit([]byte(saved))
+	if errors.Is(err, readable.ErrUnchanged) {
+		return nil, fmt.Errorf("%w: to send the message as it is, use Replay", err)
 	}
-	if isMeantAsJSON(m) {
-		e.BrokenJSON = checkJSON(e.text)
-	}
-	var err error
-	e.Diff, err = diff(oldText, e.text)
-	return e, err
+	return &edit{change, entered}, err
 }
 
-func isMeantAsJSON(m message) bool {
-	body := bytes.TrimSpace(m.Delivery.Body)
-	return json.Valid(body) || bytes.HasPrefix(body, []byte("{")) ||
-		slices.ContainsFunc(m.Properties, func(p pair) bool { return p.Name == "content-type" && strings.Contains(p.Value, "json") })
+// editing is the message that a request wants to edit.
+type editing struct {
+	entry  entry
+	editor readable.Editor
+	page   editorPage
 }
 
-func checkJSON(document string) error {
-	err := json.Unmarshal([]byte(document), new(json.RawMessage))
-	if syntax := new(json.SyntaxError); errors.As(err, &syntax) {
-		return fmt.Errorf("line %d: %w", 1+strings.Count(document[:max(syntax.Offset-1, 0)], "\n"), err)
-	}
-	return err
-}
-
-func diff(before, after string) (lines []diffLine, err error) {
-	// With a line feed after both, one that was added or removed at the end shows as an empty line.
-	before, after = before+"\n", after+"\n"
-	unified, err := udiff.ToUnifiedDiff("", "", before, udiff.Lines(before, after), udiff.DefaultContextLines)
-	kinds := map[udiff.OpKind]string{udiff.Insert: "ins", udiff.Delete: "del", udiff.Equal: "same"}
-	for _, hunk := range unified.Hunks {
-		if hunk.FromLine > 1 {
-			lines = append(lines, diffLine{"gap", fmt.Sprintf("Line %d", hunk.FromLine)})
-		}
-		for _, l := range hunk.Lines {
-			lines = append(lines, diffLine{kinds[l.Kind], text.Block(strings.TrimSuffix(l.Content, "\n"), math.MaxInt)})
-		}
-	}
-	return lines, err
-}
-
-// editable returns the message that the request wants to edit.
-func (c *Console) editable(r *request) (entry, message, error) {
+func (c *Console) beginEditing(r *request) (e editing, err error) {
+	e.page.ID = r.Form.Get("id")
 	if !c.config.Authorize(r.Request, Edit) {
-		return entry{}, message{}, errForbidden
+		return e, errForbidden
 	}
 	s := r.view()
 	if s == nil {
-		return entry{}, message{}, errNotRead
+		return e, errNotRead
 	}
-	e, found := s.find(r.Form.Get("id"))
-	if !found {
-		return e, message{}, errGone
+	var found bool
+	if e.entry, found = s.find(e.page.ID); !found {
+		return e, errGone
 	}
-	m, err := s.load(e)
-	if why := whyNotEditable(m); err == nil && why != "" {
-		err = problem{http.StatusConflict, "This message cannot be edited", why}
+	m, err := s.load(e.entry)
+	if err != nil {
+		return e, err
 	}
-	return e, m, err
+	var whyNot string
+	if e.editor, whyNot = m.editor(c.config.Codecs); whyNot != "" {
+		return e, problem{status: http.StatusConflict, Title: "This message cannot be edited", Detail: whyNot}
+	}
+	e.page.Draft, e.page.Error, e.page.Decoding = e.editor.Draft, m.Error, m.Decoding
+	e.page.Text = strings.TrimPrefix(string(e.editor.Text), byteOrderMark)
+	return e, nil
 }
 
 // editor starts from the text of an earlier try, if the request names its job.
 func (c *Console) editor(r *request) error {
-	_, m, err := c.editable(r)
-	if err != nil {
+	e, err := c.beginEditing(r)
+	if r.job != nil && r.job.edit != nil && r.job.ids[0] == e.page.ID {
+		e.page.typed = r.job.edit.typed
+	} else if err != nil {
 		return err
 	}
-	typed, _ := editorText(m.Delivery.Body)
-	if r.job != nil && r.job.edit != nil && r.job.ids[0] == m.ID {
-		typed = r.job.edit.text
-	}
-	return c.showEditor(r, m, typed, nil)
+	return c.showEditor(r, e.page, err)
 }
 
-func (c *Console) showEditor(r *request, m message, typed string, invalid error) error {
+// showEditor keeps what the person has typed, whatever has become of the message.
+func (c *Console) showEditor(r *request, content editorPage, err error) error {
 	r.release()
-	p := c.newPage(r, "Edit and replay")
-	_, isIndented := editorText(m.Delivery.Body)
-	p.Content = editor{ID: m.ID, Error: m.Error, Text: typed, IsIndented: isIndented, Invalid: invalid}
-	if invalid != nil {
-		return render(r.w, http.StatusBadRequest, "editor", p)
+	status := http.StatusConflict
+	switch {
+	case err == nil:
+		status = http.StatusOK
+	case errors.Is(err, errGone):
+		content.IsGone = true
+	case errors.Is(err, errNotRead):
+		content.Invalid = errors.New("the console has to read the queue again first: your text is kept here, so review it again in a moment")
+	case errors.As(err, new(problem)):
+		return err
+	default:
+		status, content.Invalid = http.StatusBadRequest, err
 	}
-	return render(r.w, http.StatusOK, "editor", p)
+	p := c.newPage(r, "Edit and replay")
+	p.Content = content
+	return render(r.w, status, "editor", p)
 }
 
 func (c *Console) proposeEdit(r *request) error {
-	e, m, err := c.editable(r)
-	typed := r.PostForm.Get("body")
-	switch {
-	case errors.Is(err, errNotRead), errors.Is(err, errGone):
-		// What the person has typed is not thrown away.
-		m.ID = r.Form.Get("id")
-		return c.showEditor(r, m, typed, errors.New("this message is not in the queue as the console has read it so far: try again, or copy your text"))
-	case err != nil:
-		return err
-	case !r.PostForm.Has("body"):
+	e, err := c.beginEditing(r)
+	if err == nil && !r.PostForm.Has("body") {
 		return badRequest(errors.New("the form has no body"))
 	}
-	change, err := newEdit(m, typed)
-	if err != nil {
-		return c.showEditor(r, m, typed, err)
+	e.page.typed = typed{Text: r.PostForm.Get("body"), RemovesMark: r.PostForm.Has("remove-mark")}
+	var change *edit
+	if err == nil {
+		change, err = newEdit(e.editor, e.page.typed)
 	}
-	j := newJob(r, Edit, []entry{e}, link("messages", r.queue.name, "group", e.group.ID))
+	if err != nil {
+		return c.showEditor(r, e.page, err)
+	}
+	j, err := newJob(r, Edit, []entry{e.entry}, link("messages", r.queue.name, "group", e.entry.group.ID))
+	if err != nil {
+		return err
+	}
 	j.edit = change
 	c.jobs.add(j)
 	return r.redirect(j.URL())

@@ -1,14 +1,18 @@
 package console
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 // filterKeys are the parameters of a URL that pick messages.
@@ -25,7 +29,7 @@ const (
 type filter struct {
 	// Values is the filter as it goes into a URL.
 	url.Values
-	// selection has the conditions on a message's summary, but for the search box.
+	// selection has the conditions on a message's summary, which are all but group, q and body.
 	selection errorqueue.Selection
 }
 
@@ -53,6 +57,9 @@ func parseFilter(query url.Values) (f filter, err error) {
 	if s.FailedAfter, err = parseTime(f.Get("after")); f.Has("after") {
 		// With the start included, the chart's bars leave no message between them.
 		s.FailedAfter = s.FailedAfter.Add(-time.Nanosecond)
+	}
+	if err == nil && f.Has("after") && f.Has("before") && !s.FailedAfter.Add(time.Nanosecond).Before(s.FailedBefore) {
+		err = errors.New("the range of time ends before it starts")
 	}
 	return f, err
 }
@@ -90,70 +97,87 @@ func parseTime(value string) (time.Time, error) {
 // apply returns the entries that match, in the queue's order. The caller must not change them.
 func (f filter) apply(ctx context.Context, s *snapshot) (entries []entry, err error) {
 	entries = s.entries
-	conditions := len(f.Values)
 	if id := f.Get("group"); id != "" {
 		entries = slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return e.group.ID != id })
-		conditions--
 	}
-	if f.Has("body") {
-		conditions--
-	}
-	if conditions > 0 {
+	if slices.ContainsFunc([]string{"header", "origin", "handler", "kind", "after", "before"}, f.Has) {
 		if entries, err = f.searchSummaries(ctx, s, entries); err != nil {
 			return nil, err
 		}
 	}
-	if f.Has("body") {
-		return f.searchBodies(ctx, s, entries)
+	if f.readsBodies() {
+		return f.searchDetails(ctx, s, entries)
 	}
 	return entries, nil
 }
+
+func (f filter) readsBodies() bool { return f.Has("q") || f.Has("body") }
 
 func (f filter) searchSummaries(ctx context.Context, s *snapshot, entries []entry) (found []entry, err error) {
 	meetsConditions, err := f.selection.Matcher()
 	if err != nil {
 		return nil, err
 	}
-	q := f.Get("q")
-	hasError, err := errorqueue.Selection{Match: q}.Matcher()
-	if err != nil {
-		return nil, err
-	}
 	var m message
 	reader := s.summaries.reader()
 	for _, e := range entries {
-		record, err := reader.skipTo(e.summary)
+		record, err := reader.at(e.summary)
 		if err != nil {
 			return nil, err
 		}
 		if headers := m.readSummary(record); f.Has("header") {
 			m.readHeaders(headers, f.selection.Headers)
 		}
-		if meetsConditions(m.Message) && (q == "" || q == e.id || q == m.MessageID || q == m.TraceID || hasError(m.Message)) {
+		if meetsConditions(m.Message) {
 			found = append(found, e)
 		}
 	}
 	return found, ctx.Err()
 }
 
-func (f filter) searchBodies(ctx context.Context, s *snapshot, entries []entry) (found []entry, err error) {
-	hasBody, err := errorqueue.Selection{Body: f.Get("body")}.Matcher()
-	if err != nil {
-		return nil, err
-	}
-	var msg errorqueue.Message
+func (f filter) searchDetails(ctx context.Context, s *snapshot, entries []entry) (found []entry, err error) {
+	anywhere, inBody := readable.NewQuery(f.Get("q")), readable.NewQuery(f.Get("body"))
 	reader := s.details.reader()
 	for _, e := range entries {
-		record, err := reader.skipTo(e.details)
-		if err != nil {
+		record, err := reader.at(e.details)
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if msg.Delivery.Body = bodyOf(record); hasBody(msg) {
+		if (!f.Has("body") || inBody.Matches(bodyOf(record))) && (!f.Has("q") || detailsMatch(anywhere, record)) {
 			found = append(found, e)
 		}
 	}
 	return found, nil
+}
+
+// link returns the URL of the list of what f matches in a queue. Changes are names and values by turns.
+func (f filter) link(queue string, changes ...string) string {
+	query := url.Values{"queue": {queue}}
+	maps.Copy(query, f.Values)
+	for change := range slices.Chunk(changes, 2) {
+		if query.Set(change[0], change[1]); change[1] == "" {
+			query.Del(change[0])
+		}
+	}
+	return "messages?" + query.Encode()
+}
+
+// between is link for the part of a range of time that f covers too.
+func (f filter) between(queue string, from, to time.Time) string {
+	after, before := f.Get("after"), f.Get("before")
+	if from.After(f.selection.FailedAfter) {
+		after = from.Format(urlTime)
+	}
+	if before == "" || to.Before(f.selection.FailedBefore) {
+		before = to.Format(urlTime)
+	}
+	return f.link(queue, "after", after, "before", before)
+}
+
+// Time returns a time of the filter as a browser's field needs it.
+func (f filter) Time(key string) string {
+	if t, err := parseTime(f.Get(key)); err == nil && f.Has(key) {
+		return t.UTC().Format(urlTime)
+	}
+	return ""
 }

@@ -10,36 +10,32 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/spillway/spillway/internal/readable"
 	"github.com/spillway/spillway/internal/text"
 )
 
 const (
-	maxLine  = 400
-	maxBlock = 128 << 10
+	maxLine = 400
+	// maxReason is how many characters of an error, from its start and its end, stand for it in a list or a heading.
+	maxReason = 200
+	maxBlock  = 128 << 10
 )
 
 // html/template keeps untrusted text from becoming markup. line and lines also spell out what is invisible, or reorders the text around it.
 var templateFunctions = template.FuncMap{
-	"line":     func(s string) string { return text.Line(s, maxLine) },
-	"lines":    func(s string) string { return text.Block(s, maxBlock) },
-	"reason":   func(s string) string { return cmp.Or(text.Line(s, maxLine), "No error is recorded") },
+	"line":  func(s string) string { return text.Line(s, maxLine) },
+	"lines": func(s string) string { return text.Block(s, maxBlock) },
+	"reason": func(s string) string {
+		return cmp.Or(readable.Shorten(text.Line(s, maxBlock), maxReason), "No error is recorded")
+	},
 	"origin":   func(s string) string { return cmp.Or(text.Line(s, maxLine), "unknown queue") },
 	"sentence": sentence,
-	"number":   number,
-	"counted":  counted,
+	"number":   readable.Number,
+	"counted":  readable.Counted,
 	"size":     func(bytes int) string { return humanize.IBytes(uint64(bytes)) },
 	"moment":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 	"age":      age,
 	"link":     link,
-}
-
-func number(n int) string { return humanize.Comma(int64(n)) }
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return number(n) + " " + noun
 }
 
 func age(t time.Time) string {

@@ -4,7 +4,7 @@ import (
 	"sync"
 
 	"github.com/spillway/spillway/errorqueue"
-	"github.com/spillway/spillway/internal/text"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 // maxSummarized bounds the memory for errors that are all different. A later group is labelled with its first message's error.
@@ -43,7 +43,7 @@ func (g *grouper) add(msg errorqueue.Message) *group {
 	id := msg.GroupID()
 	found := g.byID[id]
 	if found == nil {
-		found = &group{id, text.Cut(msg.Origin, maxLabel), text.Cut(msg.Error, maxLabel), len(g.byID) < maxSummarized}
+		found = &group{id, readable.Shorten(msg.Origin, maxLabel), readable.Shorten(msg.Error, maxLabel), len(g.byID) < maxSummarized}
 		g.byID[id] = found
 	}
 	if found.isSummarized {
@@ -57,6 +57,6 @@ func (g *grouper) finish() {
 	close(g.members)
 	g.summarizing.Wait()
 	for _, summarized := range g.summary {
-		g.byID[summarized.Origin].Error = text.Cut(summarized.Error, maxLabel)
+		g.byID[summarized.Origin].Error = readable.Shorten(summarized.Error, maxLabel)
 	}
 }

@@ -9,13 +9,14 @@ import (
 
 	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/internal/guard"
+	"github.com/spillway/spillway/internal/spool"
 )
 
 const (
 	// These bound what finished and unconfirmed jobs keep in memory and on disk.
-	maxJobs    = 50
-	maxJobIDs  = 2_000_000
-	maxExports = 5
+	maxJobs       = 50
+	maxJobIDs     = 2_000_000
+	maxDownloaded = 5
 )
 
 type phase string
@@ -45,7 +46,7 @@ type job struct {
 	state  jobState
 	usedAt time.Time
 	cancel context.CancelFunc
-	export *spool
+	export *spool.File
 }
 
 // jobState is what changes in a job.
@@ -58,16 +59,34 @@ type jobState struct {
 	Report   errorqueue.Report
 	Warnings []string
 	Err      error
-	// HasFile is set if there is an export to download.
-	HasFile bool
+	// missing lists the messages that had left the queue before the job came to them.
+	missing []string
+	EndedAt time.Time
+	// HasFile is set if there is an export to download, and IsDownloaded once all of it has been sent.
+	HasFile, IsDownloaded bool
 }
 
-var errQueueBusy = errors.New("the console is reading or changing this queue for somebody else: try again when that is over")
+// busyError means that the queue is taken by a job, or if that is nil, by a scan.
+type busyError struct{ job *job }
+
+func (e busyError) Error() string {
+	if e.job == nil {
+		return "the console is reading this queue: confirm again when that is over"
+	}
+	return "another action is running on this queue: confirm again when that is over"
+}
 
 func (j *job) view() jobState {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.usedAt = time.Now()
+	return j.state
+}
+
+// peek is view, and does not count as a use.
+func (j *job) peek() jobState {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	return j.state
 }
 
@@ -78,8 +97,8 @@ func (j *job) start(options errorqueue.ReplayOptions) error {
 	if j.state.Phase != proposed {
 		return nil
 	}
-	if !j.queue.beginJob(j) {
-		return errQueueBusy
+	if err := j.queue.beginJob(j); err != nil {
+		return err
 	}
 	j.state.Phase, j.state.Options = running, options
 	ctx, cancel := context.WithCancel(j.queue.tasks.ctx)
@@ -94,13 +113,30 @@ func (j *job) start(options errorqueue.ReplayOptions) error {
 func (j *job) stop() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	switch j.state.Phase {
-	case proposed:
-		j.state.Phase = declined
-	case running:
+	if j.state.Phase == running {
 		j.state.Phase = stopping
 		j.cancel()
 	}
+}
+
+// decline reports false if the job has been started.
+func (j *job) decline() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.state.Phase == proposed {
+		j.state.Phase = declined
+	}
+	return j.state.Phase == declined
+}
+
+// sequel returns the messages of an action that the report of this one offers:
+// a drop of what was exported, or another try at what is left.
+func (j *job) sequel(action Action) []string {
+	s := j.view()
+	if s.Phase == ended && (action == j.Action || action == Drop && s.HasFile) {
+		return without(j.ids, slices.Concat(s.Report.IDs, s.missing))
+	}
+	return nil
 }
 
 func (j *job) noteProgress(progress errorqueue.Progress) {
@@ -111,13 +147,17 @@ func (j *job) noteProgress(progress errorqueue.Progress) {
 
 func (j *job) run(ctx context.Context, options errorqueue.ReplayOptions) {
 	event := Event{Action: j.Action, User: options.By, Queue: j.queue.name, To: options.To, IDs: slices.Clone(j.ids)}
-	var export *spool
+	var export *spool.File
 	if event.Err = j.audit(event); event.Err == nil {
 		export, event.Err = j.act(ctx, options, &event)
 	}
 	event.Ended = true
 	auditErr := j.audit(event)
-	warnings := j.queue.endJob(slices.Concat(event.Report.IDs, event.Report.Missing))
+	missing := event.Report.Missing
+	if j.Action == Export {
+		missing = errorqueue.MissingIDs(event.Err)
+	}
+	warnings := j.queue.endJob(slices.Concat(event.Report.IDs, missing))
 	if auditErr != nil {
 		warnings = append(warnings, auditErr.Error())
 	}
@@ -126,7 +166,7 @@ func (j *job) run(ctx context.Context, options errorqueue.ReplayOptions) {
 	defer j.mu.Unlock()
 	s := &j.state
 	s.Phase, s.Done, s.Report, s.Err, s.Warnings = ended, event.Done, event.Report, event.Err, warnings
-	j.export, s.HasFile, j.usedAt = export, export != nil, time.Now()
+	j.export, s.HasFile, s.missing, s.EndedAt, j.usedAt = export, export != nil, missing, time.Now(), time.Now()
 }
 
 func (j *job) audit(event Event) error {
@@ -138,7 +178,7 @@ func (j *job) audit(event Event) error {
 }
 
 // act fills in the event's outcome, and returns the file of an export.
-func (j *job) act(ctx context.Context, options errorqueue.ReplayOptions, event *Event) (export *spool, err error) {
+func (j *job) act(ctx context.Context, options errorqueue.ReplayOptions, event *Event) (export *spool.File, err error) {
 	queue, err := j.queue.open(ctx)
 	if err != nil {
 		return nil, err
@@ -148,7 +188,7 @@ func (j *job) act(ctx context.Context, options errorqueue.ReplayOptions, event *
 	case Replay:
 		event.Report, err = queue.Replay(ctx, selection, options)
 	case Edit:
-		event.Report, err = queue.ReplayEdited(ctx, j.ids[0], j.edit.body, options)
+		event.Report, err = queue.ReplayEdited(ctx, j.ids[0], j.edit.Body, options)
 	case Drop:
 		event.Report, err = queue.Drop(ctx, selection, errorqueue.DropOptions{})
 	case Export:
@@ -159,41 +199,25 @@ func (j *job) act(ctx context.Context, options errorqueue.ReplayOptions, event *
 	return nil, err
 }
 
-// exportToSpool returns no file unless the pass was whole, so that nobody takes a part for all.
-func exportToSpool(ctx context.Context, queue *errorqueue.Queue, selection errorqueue.Selection) (*spool, int, error) {
-	file, err := newSpool()
-	if err != nil {
-		return nil, 0, err
-	}
-	written, err := queue.Export(ctx, file, selection)
-	if flushErr := file.flush(); flushErr != nil {
-		err = flushErr
-	}
-	if written == 0 || err != nil && !errors.Is(err, errorqueue.ErrNoMessage) {
-		file.close()
-		return nil, 0, err
-	}
-	return file, written, err
-}
-
-// file returns the export, or nil. It may be closed at any time, and reading it then fails.
-func (j *job) file() *spool {
+// releaseIfIdle ends the life of a job that has not been looked at for that long, and reports whether it did.
+// It spares one that is running, and an export that nobody has downloaded and that is younger than exportAge.
+func (j *job) releaseIfIdle(idle, exportAge time.Duration) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.export
-}
-
-// releaseIfIdle ends the life of a job that is not running and has not been looked at for that long, and reports whether it did.
-func (j *job) releaseIfIdle(idle time.Duration) bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.state.Phase == running || j.state.Phase == stopping || time.Since(j.usedAt) < idle {
+	switch s := j.state; {
+	case s.Phase == running, s.Phase == stopping:
+		return false
+	case s.HasFile && !s.IsDownloaded:
+		if time.Since(s.EndedAt) < exportAge {
+			return false
+		}
+	case time.Since(j.usedAt) < idle:
 		return false
 	}
 	if j.state.Phase == proposed {
 		j.state.Phase = declined
 	}
-	j.export.close()
+	j.export.Close()
 	return true
 }
 
@@ -207,14 +231,15 @@ func (js *jobs) add(j *job) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	js.all = slices.Insert(js.all, 0, j)
-	var count, ids, exports int
+	var count, ids, downloaded int
 	js.all = slices.DeleteFunc(js.all, func(old *job) bool {
 		count, ids = count+1, ids+len(old.ids)
-		if old.Action == Export {
-			exports++
+		isExcess := count > maxJobs || ids > maxJobIDs
+		if old.peek().IsDownloaded {
+			downloaded++
+			isExcess = isExcess || downloaded > maxDownloaded
 		}
-		isExcess := count > maxJobs || ids > maxJobIDs || old.Action == Export && exports > maxExports
-		return isExcess && old != j && old.releaseIfIdle(0)
+		return isExcess && old != j && old.releaseIfIdle(0, exportLife)
 	})
 }
 
@@ -227,8 +252,8 @@ func (js *jobs) find(id string) *job {
 	return nil
 }
 
-func (js *jobs) forget(idle time.Duration) {
+func (js *jobs) forget(idle, exportAge time.Duration) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
-	js.all = slices.DeleteFunc(js.all, func(j *job) bool { return j.releaseIfIdle(idle) })
+	js.all = slices.DeleteFunc(js.all, func(j *job) bool { return j.releaseIfIdle(idle, exportAge) })
 }

@@ -1,14 +1,19 @@
 package console
 
 import (
-	"maps"
 	"net/http"
-	"net/url"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/spillway/spillway/internal/readable"
 )
 
-const messagesPerPage = 50
+const (
+	messagesPerPage = 50
+	// fewestCharted is how many messages a list needs for a chart.
+	fewestCharted = 10
+)
 
 // list is a page of the messages that match a filter.
 type list struct {
@@ -16,22 +21,30 @@ type list struct {
 	// Invalid is what is wrong with the filter. No message is listed then.
 	Invalid error
 	// Group is the one that the filter names, if it has messages.
-	Group *group
-	// IsDetailed is set if the filter uses the fields that are otherwise folded away.
-	IsDetailed  bool
+	Group       *group
+	Conditions  []condition
 	Suggestions map[string][]string
 	// CutBodies counts the bodies that the search has read only the start of.
 	CutBodies int
+	Chart     *chart
 	Rows      []row
 	Pager     pager
-	// Elsewhere links to the same search in the other queues.
-	Elsewhere []pair
+	// Fingerprint is that of all that match, on any page.
+	Fingerprint string
 }
 
+// condition is a part of a filter, with the URL of the list without that part.
+type condition struct{ Text, Without string }
+
 type row struct {
-	ID, MessageID, Error, Origin, Handler, Kind string
-	Replays                                     int
-	FailedAt                                    time.Time
+	ID, MessageID, Error, Origin, Kind string
+	URL                                string
+	Replays                            int
+	FailedAt                           time.Time
+	// Twins counts the other messages that have this ID.
+	Twins int
+	// Hit is what the search has found.
+	Hit readable.Hit
 }
 
 func (c *Console) list(r *request) error {
@@ -39,58 +52,68 @@ func (c *Console) list(r *request) error {
 		l := &list{Suggestions: s.suggestions}
 		p.Content = l
 		l.Filter, l.Invalid = parseFilter(r.Form)
-		l.IsDetailed = slices.ContainsFunc(filterKeys, func(key string) bool { return key != "q" && key != "group" && l.Filter.Has(key) })
+		l.Conditions = l.Filter.conditions(r.queue.name)
 		if l.Invalid != nil {
 			return http.StatusBadRequest, nil
 		}
 		if at := slices.IndexFunc(s.groups, func(t tally) bool { return t.ID == l.Filter.Get("group") }); at >= 0 {
 			l.Group = s.groups[at].group
 		}
-		if l.Filter.Has("body") {
+		if l.Filter.readsBodies() {
 			l.CutBodies = s.cutBodies
 		}
-		for _, name := range c.otherQueues(r) {
-			l.Elsewhere = append(l.Elsewhere, pair{name, l.Filter.link(name)})
+		found, err := l.Filter.apply(r.Context(), s)
+		if err != nil {
+			return 0, err
 		}
-		return http.StatusOK, l.search(r, s)
+		if len(found) >= fewestCharted {
+			l.Chart = newChart(s, found, l.Filter, r.queue.name)
+		}
+		l.Pager, l.Fingerprint = paginate(r, "messages", len(found), messagesPerPage), fingerprint(found)
+		l.Rows, err = s.rows(r.queue.name, found[len(found)-l.Pager.To:len(found)-l.Pager.From+1], l.Filter.Get("q"))
+		return http.StatusOK, err
 	})
 }
 
-func (l *list) search(r *request, s *snapshot) error {
-	found, err := l.Filter.apply(r.Context(), s)
-	if err != nil {
-		return err
-	}
-	l.Pager = paginate(r, "messages", len(found), messagesPerPage)
-	// The tail of the queue comes first, since it is what failed last.
-	for i := l.Pager.From; i <= l.Pager.To; i++ {
-		e := found[len(found)-i]
+// rows puts the last of the entries first, since the tail of the queue is what failed last.
+func (s *snapshot) rows(queue string, entries []entry, search string) (rows []row, err error) {
+	query := readable.NewQuery(search)
+	for _, e := range slices.Backward(entries) {
 		record, err := s.summaries.at(e.summary)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		var m message
 		m.readSummary(record)
-		l.Rows = append(l.Rows, row{e.id, m.MessageID, m.Error, m.Origin, m.Handler, m.Kind, m.History.Count, m.LastFailedAt})
+		shown := row{
+			ID: e.id, MessageID: m.MessageID, Error: m.Error, Origin: m.Origin, Kind: m.Kind, URL: link("message", queue, "id", e.id),
+			Replays: m.History.Count, FailedAt: m.LastFailedAt, Twins: s.count(e.id) - 1,
+		}
+		if search != "" {
+			if record, err = s.details.at(e.details); err != nil {
+				return nil, err
+			}
+			shown.Hit = hitInDetails(query, record)
+		}
+		rows = append(rows, shown)
 	}
-	return nil
+	return rows, nil
 }
 
-func (c *Console) otherQueues(r *request) []string {
-	return slices.DeleteFunc(slices.Clone(c.config.Queues), func(name string) bool { return name == r.queue.name })
-}
-
-// link returns the URL of the list of what f matches in a queue.
-func (f filter) link(queue string) string {
-	query := url.Values{"queue": {queue}}
-	maps.Copy(query, f.Values)
-	return "messages?" + query.Encode()
-}
-
-// Time returns a time of the filter as a browser's field needs it.
-func (f filter) Time(key string) string {
-	if t, err := parseTime(f.Get(key)); err == nil && f.Has(key) {
-		return t.UTC().Format(urlTime)
+// conditions spells the filter out, so that none of it hides in a folded form.
+func (f filter) conditions(queue string) (all []condition) {
+	labels := map[string]string{
+		"q": "contains", "body": "body contains", "header": "header", "origin": "failed in",
+		"handler": "handler", "kind": "kind", "after": "from", "before": "before",
 	}
-	return ""
+	for _, key := range filterKeys {
+		text := labels[key] + " " + strings.Join(f.Values[key], ", ")
+		if key == "group" {
+			text = "this group"
+		}
+		if f.Has(key) {
+			all = append(all, condition{text, f.link(queue, key, "")})
+		}
+	}
+	return all
 }

@@ -115,11 +115,12 @@ func TestListFiltersByItsURL(t *testing.T) {
 		assert.Equal(t, want, s.get("messages?"+query).orders(), query)
 	}
 	for query, cause := range map[string]string{
-		"after=yesterday":       `"yesterday" is not a time`,
-		"header==x":             "write name=value",
-		"header=a=1&header=a=2": "each name once",
-		"kind=a&kind=b":         `"kind" is given twice`,
-		"q=%zz":                 "Invalid URL escape",
+		"after=yesterday":                    `"yesterday" is not a time`,
+		"header==x":                          "write name=value",
+		"header=a=1&header=a=2":              "each name once",
+		"kind=a&kind=b":                      `"kind" is given twice`,
+		"after=2026-03-02&before=2026-03-01": "ends before it starts",
+		"q=%zz":                              "Invalid URL escape",
 	} {
 		refusal := s.get("messages?" + query)
 		assert.Equal(t, http.StatusBadRequest, refusal.StatusCode, query)

@@ -15,7 +15,7 @@ import (
 const (
 	depthInterval  = time.Second
 	waitInterval   = 5 * time.Second
-	doctorInterval = time.Minute
+	doctorInterval = 15 * time.Second
 	// maxLag keeps the first viewer after a quiet time from being shown what the last one saw.
 	maxLag        = time.Minute
 	maxWaitQueues = 200
@@ -49,11 +49,6 @@ func (d depth) isUnreachable() bool {
 type waitDepths struct {
 	Queues  []depth
 	LeftOut int
-}
-
-type checkup struct {
-	doctor.Report
-	Err error
 }
 
 func newMonitor(config Config, tasks *tasks, queues []*parkingQueue) *monitor {
@@ -114,11 +109,11 @@ func (m *monitor) countWaiting(ctx context.Context) (w waitDepths) {
 }
 
 func (m *monitor) check(ctx context.Context) checkup {
-	c := m.config
+	c, at := m.config, time.Now()
 	report, err := doctor.Check(ctx, doctor.Config{
 		URL: c.URL, ManagementURL: c.ManagementURL, TLS: c.TLS, Timeout: c.Timeout, Settings: c.Settings, ParkingQueues: m.otherQueues(),
 	})
-	return checkup{report, err}
+	return checkup{report, err, at}
 }
 
 // otherQueues leaves out the queues of the settings, which the doctor finds by itself, and misses only if they are needed.
@@ -140,6 +135,8 @@ type polled[T any] struct {
 	fetching bool
 	// askedAt and answeredAt span the fetch that gave value.
 	askedAt, answeredAt time.Time
+	// outdatedAt is when somebody last wanted a newer value.
+	outdatedAt time.Time
 }
 
 // get returns the latest value and when it was asked for, or zeros if there is no recent one.
@@ -147,7 +144,7 @@ type polled[T any] struct {
 func (p *polled[T]) get() (T, time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.fetching && time.Since(p.answeredAt) >= p.interval {
+	if !p.fetching && (time.Since(p.answeredAt) >= p.interval || p.askedAt.Before(p.outdatedAt)) {
 		p.fetching = true
 		p.tasks.start(p.renew)
 	}
@@ -155,6 +152,19 @@ func (p *polled[T]) get() (T, time.Time) {
 		return *new(T), time.Time{}
 	}
 	return p.value, p.askedAt
+}
+
+// outdate makes the next get fetch again, however recent the value is.
+func (p *polled[T]) outdate() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.outdatedAt = time.Now()
+}
+
+func (p *polled[T]) isOutdated() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.askedAt.Before(p.outdatedAt)
 }
 
 func (p *polled[T]) renew(ctx context.Context) {

@@ -4,23 +4,23 @@ import (
 	"net/http"
 	"slices"
 	"time"
-
-	"github.com/spillway/spillway/doctor"
 )
 
 const (
 	groupsPerPage = 20
-	maxFindings   = 8
+	maxOrigins    = 8
 )
 
 // overview is the first page.
 type overview struct {
 	Parked []tile
-	// Waiting and Checkup are nil until the broker has answered.
+	// Waiting is nil until the broker has answered.
 	Waiting *waitDepths
-	Checkup *checkup
-	// HasDoctor is set if there is a management URL.
-	HasDoctor bool
+	doctorView
+	// Origins covers every parking queue but those in Unread.
+	Origins     []originRow
+	MoreOrigins int
+	Unread      []string
 
 	// The rest is set once the queue has been read.
 	Total  int
@@ -35,6 +35,47 @@ type tile struct {
 	Role      string
 }
 
+// originRow is a queue that messages failed in. Its Largest group is parked in LargestIn.
+type originRow struct {
+	originTally
+	LargestIn string
+	Parked    []share
+}
+
+// share is the part of an origin's messages that one parking queue holds.
+type share struct {
+	Queue string
+	Count int
+}
+
+func (o *overview) sumOrigins(statuses []*status) {
+	places := map[string]int{}
+	for _, st := range statuses {
+		if !st.HasSnapshot {
+			if !st.IsMissing() {
+				o.Unread = append(o.Unread, st.Name)
+			}
+			continue
+		}
+		for _, origin := range st.snapshot.origins {
+			at, known := places[origin.Largest.Origin]
+			if !known {
+				at, places[origin.Largest.Origin] = len(o.Origins), len(o.Origins)
+				o.Origins = append(o.Origins, originRow{})
+			}
+			sum := &o.Origins[at]
+			sum.add(origin.span)
+			sum.Parked = append(sum.Parked, share{st.Name, origin.Count})
+			if origin.Largest.Count > sum.Largest.Count {
+				sum.Largest, sum.LargestIn = origin.Largest, st.Name
+			}
+		}
+	}
+	slices.SortStableFunc(o.Origins, func(a, b originRow) int { return b.Count - a.Count })
+	o.MoreOrigins = max(len(o.Origins)-maxOrigins, 0)
+	o.Origins = o.Origins[:len(o.Origins)-o.MoreOrigins]
+}
+
 type groupRow struct {
 	tally
 	// Series is the group's colour in the chart.
@@ -42,7 +83,7 @@ type groupRow struct {
 }
 
 func (c *Console) overview(r *request) error {
-	o := &overview{HasDoctor: c.config.ManagementURL != ""}
+	o := &overview{doctorView: c.viewDoctor()}
 	depths, countedAt := c.monitor.parked.get()
 	for i, q := range c.queues {
 		t := tile{depth: depth{Name: q.name}, Role: "Error queue"}
@@ -54,17 +95,15 @@ func (c *Console) overview(r *request) error {
 		}
 		o.Parked = append(o.Parked, t)
 	}
-	if o.HasDoctor {
-		o.Checkup = ifKnown(c.monitor.checkup.get())
-	}
 	if !o.HasDoctor || o.Checkup != nil || len(c.config.WaitQueues) > 0 {
 		o.Waiting = ifKnown(c.monitor.waiting.get())
 	}
 
 	p := c.newPage(r, "Failed messages")
 	p.Content, p.Waits = o, countedAt.IsZero()
+	o.sumOrigins(c.viewAll(r, &p))
 	return c.showSnapshot(r, "overview", p, func(s *snapshot, _ *page) (int, error) {
-		o.Total, o.Chart = len(s.entries), newChart(s, r.queue.name)
+		o.Total, o.Chart = len(s.entries), newChart(s, s.entries, filter{}, r.queue.name)
 		o.Pager = paginate(r, "./", len(s.groups), groupsPerPage)
 		for rank := o.Pager.From - 1; rank < o.Pager.To; rank++ {
 			o.Groups = append(o.Groups, groupRow{s.groups[rank], min(rank, otherSeries)})
@@ -92,6 +131,3 @@ func (w waitDepths) Total() (total int) {
 func (w waitDepths) IsPartial() bool {
 	return w.LeftOut > 0 || slices.ContainsFunc(w.Queues, func(d depth) bool { return d.Err != nil && !d.IsMissing() })
 }
-
-// Gravest returns as many findings as the page has room for.
-func (c checkup) Gravest() []doctor.Finding { return c.Findings[:min(len(c.Findings), maxFindings)] }

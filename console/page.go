@@ -1,10 +1,14 @@
 package console
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"net/http"
 	"path"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spillway/spillway/errorqueue"
@@ -25,8 +29,10 @@ type page struct {
 	Title string
 	// Broker and Queue are empty on a page that anybody may see.
 	Broker, Queue string
-	// Self is the page's own URL.
-	Self   string
+	// Name is the last part of the page's path, and Self its whole relative URL.
+	Name, Self string
+	// Search is the text in the search field.
+	Search string
 	May    permissions
 	Status *status
 	// Version changes when Content does. The script replaces the content only then.
@@ -49,6 +55,8 @@ func (p permissions) Any() bool { return p.Replay || p.Drop || p.Export }
 // status says how far a page can be trusted.
 type status struct {
 	queueState
+	// Name is the queue's, and Back the URL of the page that shows it.
+	Name, Back string
 	// Unreachable is why the broker cannot be asked, if it cannot.
 	Unreachable error
 	// HasSnapshot is set if the fields below are.
@@ -65,6 +73,22 @@ type status struct {
 func (s status) IsMissing() bool { return errors.Is(s.Err, errorqueue.ErrNoQueue) }
 func (s status) IsInUse() bool   { return errors.Is(s.Err, errorqueue.ErrBusy) }
 
+// version changes with all that the search page says of a queue.
+func (s status) version() string {
+	// A retry that fails again changes nothing on the page.
+	parts := []any{s.Scanning && s.Err == nil, s.Err, s.Unreachable != nil, s.IsStale, s.IsOld}
+	if s.IsStale {
+		parts = append(parts, s.Depth)
+	}
+	if s.HasSnapshot {
+		parts = append(parts, s.snapshot.version)
+	}
+	if !s.WillRetry {
+		parts = append(parts, s.LatestScan())
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, parts...)))
+}
+
 // newPage returns a page with no status.
 func (c *Console) newPage(r *request, title string) page {
 	may := func(action Action) bool { return c.config.Authorize(r.Request, action) }
@@ -73,24 +97,23 @@ func (c *Console) newPage(r *request, title string) page {
 		Title:  title,
 		Broker: c.address.String(),
 		Queue:  r.queue.name,
+		Name:   name,
 		Self:   name + "?" + r.URL.RawQuery,
+		Search: strings.TrimSpace(r.Form.Get("q")),
 		May:    permissions{may(Replay), may(Edit), may(Drop), may(Export)},
 	}
 }
 
 // showSnapshot renders a page whose content comes from the snapshot, or else says why there is none yet.
 func (c *Console) showSnapshot(r *request, name string, p page, content func(*snapshot, *page) (status int, err error)) error {
-	s := r.view()
-	p.Status, p.Poll = c.status(r), idlePoll
-	if r.state.Scanning && r.state.Err == nil {
-		p.Poll = busyPoll
-	}
+	p.Status = c.view(r, r.queue, &p)
 	code := http.StatusOK
-	if s == nil {
-		p.Waits = p.Waits || r.state.Scanning || r.state.WillRetry
-	} else {
-		p.Version = s.version
-		if p.Unchanged = r.Header.Get(versionHeader) == s.version; !p.Unchanged {
+	if s := p.Status.snapshot; s != nil {
+		// What is said of a queue that was empty is no longer true once messages arrive.
+		if p.Version = s.version; p.Status.IsStale && len(s.entries) == 0 {
+			p.Version += "-stale"
+		}
+		if p.Unchanged = r.Header.Get(versionHeader) == p.Version; !p.Unchanged {
 			var err error
 			if code, err = content(s, &p); err != nil {
 				return err
@@ -101,22 +124,43 @@ func (c *Console) showSnapshot(r *request, name string, p page, content func(*sn
 	return render(r.w, code, name, p)
 }
 
-func (c *Console) status(r *request) *status {
-	st := &status{queueState: r.state}
+// view returns the status of a queue whose snapshot the page shows, and makes the page follow its reading.
+func (c *Console) view(r *request, q *parkingQueue, p *page) *status {
+	st := c.status(q.name, r.hold(q))
+	st.Back, p.Poll = p.Self, cmp.Or(p.Poll, idlePoll)
+	if st.Scanning && st.Err == nil {
+		p.Poll = busyPoll
+	}
+	if !st.HasSnapshot && (st.Scanning && st.Err == nil || st.WillRetry && q == r.queue) {
+		p.Waits = true
+	}
+	return st
+}
+
+func (c *Console) viewAll(r *request, p *page) []*status {
+	statuses := make([]*status, len(c.queues))
+	for i, q := range c.queues {
+		statuses[i] = c.view(r, q, p)
+	}
+	return statuses
+}
+
+func (c *Console) status(queue string, state queueState) *status {
+	st := &status{queueState: state, Name: queue}
 	var now depth
 	depths, countedAt := c.monitor.parked.get()
 	for _, d := range depths {
-		if d.Name == r.queue.name {
+		if d.Name == queue {
 			now = d
 		}
 	}
 	if now.isUnreachable() {
 		st.Unreachable = now.Err
 	}
-	if s := r.state.snapshot; s != nil {
+	if s := state.snapshot; s != nil {
 		st.HasSnapshot, st.ReadAt, st.IsOld = true, s.readAt, time.Since(s.readAt) > oldAge
 		st.Shown, st.LeftOut, st.Depth = len(s.entries), s.leftOut, now.Ready
-		isExact := (now.Err == nil || now.IsMissing()) && !now.Partial && countedAt.After(s.madeAt) && !r.state.isBusy()
+		isExact := (now.Err == nil || now.IsMissing()) && !now.Partial && countedAt.After(s.madeAt) && !state.isBusy()
 		st.IsStale = isExact && now.Ready != s.depth()
 	}
 	return st

@@ -169,15 +169,15 @@ func (q *parkingQueue) endScan(fresh *snapshot, err error, retry bool) (replaced
 	return replaced
 }
 
-// beginJob reserves the queue, and reports whether it was free.
-func (q *parkingQueue) beginJob(j *job) bool {
+// beginJob reserves the queue, if it is free.
+func (q *parkingQueue) beginJob(j *job) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.state.isBusy() {
-		return false
+		return busyError{q.state.Job}
 	}
 	q.state.Job = j
-	return true
+	return nil
 }
 
 // endJob frees the queue, and takes the messages that are gone out of the snapshot, which saves a scan.

@@ -45,7 +45,7 @@ func TestRequestThatMayNotViewLearnsNothingAndReachesNoBroker(t *testing.T) {
 	proxy := testbroker.NewProxy(t, s.URL)
 	s.config.URL = proxy.URL
 	s.config.Authorize = func(_ *http.Request, action console.Action) bool { return action != console.View }
-	for _, target := range []string{"./", "messages", "message", "scan", "propose", "edit", "action", "download", "other"} {
+	for _, target := range []string{"./", "messages", "message", "scan", "propose", "edit", "action", "download", "exports", "search", "doctor", "other"} {
 		for _, method := range []string{http.MethodGet, http.MethodPost} {
 			denied := s.do(method, target, nil)
 			assert.Equal(t, http.StatusForbidden, denied.StatusCode)
@@ -78,7 +78,7 @@ func TestEachStepOfAnActionNeedsItsPermission(t *testing.T) {
 	denied.Store(console.Replay)
 	isForbidden(message.press("Replay"), replay.press("Replay"))
 	denied.Store(console.Export)
-	isForbidden(message.press("Export"), export.press("Export"), exported.follow("Download"))
+	isForbidden(message.press("Export"), export.press("Export"), exported.follow("Download"), exported.follow("Exports"))
 	denied.Store(console.Edit)
 	isForbidden(message.follow("Edit"), editor.press("Review", "body", "x"), edit.press("Replay"))
 	s.Take(s.errors, 1)
@@ -116,7 +116,7 @@ func TestUntrustedTextStaysTextAndNoPageLoadsFromAnotherHost(t *testing.T) {
 	for _, p := range []page{
 		overview, list, message, message.follow("Hex"), question, question.press("Replay", "rate", markup, "to", markup),
 		question.press("Replay").outcome(), editor, editor.press("Review", "body", markup+markup),
-		s.get("message?id=" + quoted), s.get("messages?after=" + quoted),
+		s.get("search?q=" + quoted), s.get("search?q=script"), s.get("message?id=" + quoted), s.get("messages?after=" + quoted),
 		s.get("messages?q=" + quoted + "&header=" + quoted + "&group=" + quoted),
 	} {
 		assert.Equal(t, 1, strings.Count(p.html, "<script"), p.Request.URL)
@@ -133,7 +133,8 @@ func TestNoPageShowsAPassword(t *testing.T) {
 	proxy.Down()
 	s.config.URL = "amqp://operator:hunter2@" + proxy.Address + "/"
 	s.config.ManagementURL = "http://admin:hunter2@" + proxy.Address
-	assert.NotContains(t, s.get("./").await("The broker cannot be reached").await("not checked").html, "hunter2")
+	overview := s.get("./").await("The broker cannot be reached").await("not checked").await("cannot be listed until the doctor")
+	assert.NotContains(t, overview.html+s.get("doctor").html+s.get("search?q=x").html, "hunter2")
 }
 
 func TestDisplayHidesFromPagesAndSearchesButNotFromAReplay(t *testing.T) {

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,7 +13,7 @@ import (
 const (
 	// maxBody is how much of a body is stored, searched and shown.
 	maxBody = 1 << 20
-	// maxLabel is how much of a group's error or queue is kept in memory.
+	// maxLabel is how many characters of a group's error or queue are kept in memory.
 	maxLabel = 300
 	// maxSuggestions is how many values each field of the filter suggests.
 	maxSuggestions = 50
@@ -36,10 +37,10 @@ func scan(ctx context.Context, queue *errorqueue.Queue, config Config) (_ *snaps
 			s.close()
 		}
 	}()
-	if s.summaries, err = newSpool(); err != nil {
+	if s.summaries, err = newRecordFile(); err != nil {
 		return nil, err
 	}
-	if s.details, err = newSpool(); err != nil {
+	if s.details, err = newRecordFile(); err != nil {
 		return nil, err
 	}
 	for msg, err := range queue.Messages(ctx, errorqueue.Selection{}) {
@@ -59,8 +60,8 @@ func scan(ctx context.Context, queue *errorqueue.Queue, config Config) (_ *snaps
 }
 
 func (s *scanner) add(original errorqueue.Message) (err error) {
-	m := display(original, s.config.Display)
-	e := entry{id: original.ID, group: s.groups.add(m.Message), failedAt: m.LastFailedAt.Unix()}
+	m := display(original, s.config)
+	e := entry{id: original.ID, group: s.groups.add(m.Message), firstAt: cmp.Or(m.FirstFailedAt, m.LastFailedAt).Unix(), failedAt: m.LastFailedAt.Unix()}
 	s.record = appendSummary(s.record[:0], m)
 	if e.summary, err = s.summaries.append(s.record); err != nil {
 		return err

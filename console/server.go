@@ -5,6 +5,7 @@ import (
 	"embed"
 	"errors"
 	"html/template"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"path"
@@ -32,25 +33,32 @@ type request struct {
 	queue *parkingQueue
 	job   *job
 
-	state           queueState
-	releaseSnapshot func()
+	state queueState
+	// releases has a function for each snapshot that the request holds.
+	releases []func()
 }
 
 // problem is an error that has a page of its own.
 type problem struct {
 	status        int
 	Title, Detail string
+	// URL and Label are a way on, beside the overview.
+	URL, Label string
+	// IsShutOut means that the overview would be refused too.
+	IsShutOut bool
 }
 
 func (p problem) Error() string { return p.Title }
 
 var (
-	errForbidden = problem{http.StatusForbidden, "Not allowed", "You have no permission for this. Ask whoever runs this console."}
-	errNoPage    = problem{http.StatusNotFound, "No such page", "Check the link. The console's own address ends in a slash."}
-	errNoQueue   = problem{http.StatusNotFound, "No such queue", "This console does not show the queue that the link names."}
-	errNoJob     = problem{http.StatusNotFound, "This action is no longer known",
-		"The console has been restarted, or the action is old. This request has changed nothing."}
-	errClosed = problem{http.StatusServiceUnavailable, "The console has stopped", "This request has changed nothing."}
+	errShutOut = problem{status: http.StatusForbidden, Title: "Not allowed", IsShutOut: true,
+		Detail: "If this is the console of the spillway command, it prints a new link each time that it starts: use the latest. Otherwise, ask whoever runs it."}
+	errForbidden = problem{status: http.StatusForbidden, Title: "Not allowed", Detail: "You have no permission for this. Ask whoever runs this console."}
+	errNoPage    = problem{status: http.StatusNotFound, Title: "No such page", Detail: "Check the link. The console's own address ends in a slash."}
+	errNoQueue   = problem{status: http.StatusNotFound, Title: "No such queue", Detail: "This console does not show the queue that the link names."}
+	errNoJob     = problem{status: http.StatusNotFound, Title: "This action is no longer known",
+		Detail: "The console has been restarted, or the action is old. This request has changed nothing."}
+	errClosed = problem{status: http.StatusServiceUnavailable, Title: "The console has stopped", Detail: "This request has changed nothing.", IsShutOut: true}
 )
 
 // routes has a key for each method and page.
@@ -66,6 +74,10 @@ func (c *Console) routes() map[string]func(*request) error {
 		"GET action":   c.showJob,
 		"POST action":  c.decideJob,
 		"GET download": c.download,
+		"GET exports":  c.listExports,
+		"GET search":   c.search,
+		"GET doctor":   c.showDoctor,
+		"POST doctor":  c.checkAgain,
 	}
 }
 
@@ -106,14 +118,14 @@ func (c *Console) newHandler() http.Handler {
 func (c *Console) serve(w http.ResponseWriter, r *http.Request, route func(*request) error) error {
 	switch {
 	case !c.config.Authorize(r, View):
-		return errForbidden
+		return errShutOut
 	case c.tasks.ctx.Err() != nil:
 		return errClosed
 	case route == nil:
 		return errNoPage
 	}
 	if err := r.ParseForm(); errors.As(err, new(*http.MaxBytesError)) {
-		return problem{http.StatusRequestEntityTooLarge, "The form is too large", "Nothing has been changed."}
+		return problem{status: http.StatusRequestEntityTooLarge, Title: "The form is too large", Detail: "Nothing has been changed."}
 	} else if err != nil {
 		return badRequest(err)
 	}
@@ -135,26 +147,33 @@ func (c *Console) serve(w http.ResponseWriter, r *http.Request, route func(*requ
 	return route(req)
 }
 
-// view sets r.state, and starts a scan if there is no snapshot. It is called once.
+// hold returns a queue's state, whose snapshot can be read until release. It starts a scan if there is no snapshot.
+func (r *request) hold(q *parkingQueue) queueState {
+	q.scanIfNeeded()
+	state, release := q.view()
+	r.releases = append(r.releases, release)
+	return state
+}
+
+// view holds the request's own queue, and sets r.state.
 func (r *request) view() *snapshot {
-	r.queue.scanIfNeeded()
-	r.state, r.releaseSnapshot = r.queue.view()
+	r.state = r.hold(r.queue)
 	return r.state.snapshot
 }
 
-// release lets the snapshot be discarded. It comes before the answer is written, so that a slow client holds up nothing.
+// release lets the snapshots be discarded. It comes before the answer is written, so that a slow client holds up nothing.
 func (r *request) release() {
-	if r.releaseSnapshot != nil {
-		r.releaseSnapshot()
-		r.releaseSnapshot = nil
+	for _, release := range r.releases {
+		release()
 	}
+	r.releases = nil
 }
 
 func (c *Console) scanAgain(r *request) error {
 	r.queue.scanAgain(r.Form.Get("seen"))
 	// Only the name of a page and a query come from the form, so it cannot lead to another site.
 	back, err := url.Parse(r.Form.Get("back"))
-	if err != nil || back.Path != "messages" && back.Path != "message" {
+	if err != nil || !slices.Contains([]string{"messages", "message", "search"}, back.Path) {
 		return r.redirect(link("./", r.queue.name))
 	}
 	return r.redirect(back.Path + "?" + back.Query().Encode())
@@ -177,23 +196,24 @@ func link(page, queue string, parameters ...string) string {
 }
 
 func badRequest(err error) problem {
-	return problem{http.StatusBadRequest, "This request cannot be understood", sentence(err)}
+	return problem{status: http.StatusBadRequest, Title: "This request cannot be understood", Detail: sentence(err)}
 }
 
 func showProblem(w http.ResponseWriter, err error) {
-	p := problem{http.StatusInternalServerError, "The console has failed", sentence(err)}
+	p := problem{status: http.StatusInternalServerError, Title: "The console has failed", Detail: sentence(err)}
 	errors.As(err, &p)
 	if err := render(w, p.status, "problem", page{Title: p.Title, Content: p}); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }
 
-// templates has the layout with each page in it.
+// templates has the layout with each page in it, by the name of the page's file.
 var templates = sync.OnceValue(func() map[string]*template.Template {
 	pages := map[string]*template.Template{}
-	for _, name := range []string{"overview", "list", "message", "editor", "job", "problem"} {
-		pages[name] = template.Must(template.New("layout.html").Funcs(templateFunctions).
-			ParseFS(files, "templates/layout.html", "templates/status.html", "templates/"+name+".html"))
+	names, _ := fs.Glob(files, "templates/*.html") // The pattern is valid.
+	for _, name := range names {
+		pages[strings.TrimSuffix(path.Base(name), ".html")] = template.Must(template.New("layout.html").Funcs(templateFunctions).
+			ParseFS(files, "templates/shared/*.html", name))
 	}
 	return pages
 })

@@ -1,23 +1,23 @@
 package console
 
 import (
-	"cmp"
 	"crypto/rand"
+	"hash/fnv"
 	"slices"
-	"strings"
+	"strconv"
 	"sync"
 	"time"
 )
 
 // store is what one scan has read.
 type store struct {
-	summaries, details *spool
+	summaries, details *recordFile
 	readAt             time.Time
 	// leftOut counts the messages that did not fit, and cutBodies those with more than maxBody.
 	leftOut, cutBodies int
 	// suggestions holds values of the filter's fields, by the field's name.
 	suggestions map[string][]string
-	// readers counts the requests that use the spools.
+	// readers counts the requests that use the files.
 	readers sync.WaitGroup
 }
 
@@ -32,51 +32,27 @@ type snapshot struct {
 	*store
 	version string
 	madeAt  time.Time
-	// entries are in the queue's order, and groups has the largest first.
+	// entries are in the queue's order, and groups and origins have the largest first.
 	entries []entry
 	groups  []tally
+	origins []originTally
 }
 
 // entry is all that a message takes up in memory.
 type entry struct {
 	id    string
 	group *group
-	// failedAt is in Unix seconds, and may be noTime.
-	failedAt int64
-	// summary and details are offsets in the spools.
+	// firstAt and failedAt are its first and last failure, in Unix seconds. Either may be noTime.
+	firstAt, failedAt int64
+	// summary and details are offsets in the files.
 	summary, details int64
 }
 
 var noTime = time.Time{}.Unix()
 
-// tally counts some messages of a group.
-type tally struct {
-	*group
-	Count int
-	// last is the latest of their entries' failedAt.
-	last int64
-}
-
-func (t tally) LastFailedAt() time.Time { return time.Unix(t.last, 0).UTC() }
-
 func newSnapshot(store *store, entries []entry) *snapshot {
-	return &snapshot{store: store, version: rand.Text(), madeAt: time.Now(), entries: entries, groups: tallies(entries)}
-}
-
-func tallies(entries []entry) []tally {
-	var all []tally
-	places := map[*group]int{}
-	for _, e := range entries {
-		at, known := places[e.group]
-		if !known {
-			at, places[e.group] = len(all), len(all)
-			all = append(all, tally{group: e.group, last: noTime})
-		}
-		all[at].Count++
-		all[at].last = max(all[at].last, e.failedAt)
-	}
-	slices.SortFunc(all, func(a, b tally) int { return cmp.Or(b.Count-a.Count, strings.Compare(a.ID, b.ID)) })
-	return all
+	groups := tallies(entries)
+	return &snapshot{store: store, version: rand.Text(), madeAt: time.Now(), entries: entries, groups: groups, origins: byOrigin(groups)}
 }
 
 // depth is how many messages the queue holds, if nobody else has changed it.
@@ -106,6 +82,25 @@ func (s *snapshot) find(id string) (entry, bool) {
 		return entry{}, false
 	}
 	return s.entries[at], true
+}
+
+// count is above 1 for exact duplicates.
+func (s *snapshot) count(id string) (n int) {
+	for _, e := range s.entries {
+		if e.id == id {
+			n++
+		}
+	}
+	return n
+}
+
+// fingerprint tells one list of messages from another of the same length.
+func fingerprint(entries []entry) string {
+	hash := fnv.New64a()
+	for _, e := range entries {
+		_, _ = hash.Write([]byte(e.id)) // A hash takes every write.
+	}
+	return strconv.FormatUint(hash.Sum64(), 16)
 }
 
 func (s *snapshot) load(e entry) (m message, err error) {

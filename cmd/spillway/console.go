@@ -48,6 +48,7 @@ It runs until it is interrupted, and logs each action.`,
 	flags.Var(queuesFlag(&o.config.WaitQueues), "wait-queue", "show the depth of this wait `QUEUE`; may be repeated")
 	flags.Var(textFlag(&o.config.ReplayExchange), "exchange", "replay through this direct `EXCHANGE`, and not the default one")
 	flags.Var(positiveFlag(&o.config.MaxMessages), "max-messages", "hold at most `N` messages of a queue (default 500000)")
+	a.decoding.addFlags(command)
 	_ = command.MarkFlagFilename("settings")
 
 	command.Args = func(_ *cobra.Command, args []string) error {
@@ -61,6 +62,9 @@ It runs until it is interrupted, and logs each action.`,
 		return nil
 	}
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
+		if o.config.Codecs, err = a.decoding.load(); err != nil {
+			return err
+		}
 		a.started = true
 		o.config.URL, o.config.Timeout = cmp.Or(a.config.URL, os.Getenv(urlVariable), localBroker), a.config.Timeout
 		if o.settingsFile != "" {

@@ -3,13 +3,15 @@
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const ticked = () => all("input[name=id]:checked");
+const boxes = () => all("#list input[type=checkbox][name=id]");
+const unlisted = () => all("#list input[type=hidden][name=id]");
+const ticked = () => [...boxes().filter((box) => box.checked), ...unlisted()];
 
 // The server renders a page's live regions again on each poll. A region with a version
 // is replaced only when that changes, and until then the server may leave it empty.
 async function poll() {
   const response = await fetch(location.href, {
-    headers: { "Console-Version": byId("content").dataset.version },
+    headers: { "Console-Version": byId("content").dataset.version ?? "" },
     redirect: "error",
   });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -35,7 +37,7 @@ function update(fresh) {
   if (focused) (all("a, button", fresh).find(isAlike) ?? byId("main")).focus({ preventScroll: true });
   if (fresh.hasAttribute("data-announce")) byId("announcer").textContent = fresh.querySelector("h1").textContent;
   byId("outdated").hidden ||= Boolean(version);
-  showSelection();
+  if (fresh.id === "content") restoreTicks();
 }
 
 // inUse reports whether replacing a region would take something away from under the person's hands.
@@ -61,15 +63,44 @@ function showSelection() {
   const count = ticked().length;
   const scope = byId("scope");
   toggle.hidden = false;
-  toggle.checked = count > 0 && count === all("input[name=id]").length;
+  toggle.checked = boxes().every((box) => box.checked);
   toggle.indeterminate = count > 0 && !toggle.checked;
+  byId("untick").hidden = count === 0;
   scope.textContent = count > 0 ? `${count} selected` : scope.dataset.all;
+  if (unlisted().length > 0) scope.textContent += `, ${unlisted().length} no longer on this page`;
+}
+
+// A browser would restore ticks by their position, so they are kept by ID in the page's entry of the history.
+function rememberTicks() {
+  for (const input of unlisted()) input.remove();
+  history.replaceState({ ticked: ticked().map((box) => box.value) }, "");
+  showSelection();
+}
+
+// A tick whose message has gone stays a tick. Without it, the buttons would act on the whole list.
+function restoreTicks() {
+  if (!byId("tick-all")) return;
+  for (const input of unlisted()) input.remove();
+  for (const box of boxes()) box.checked = false;
+  for (const id of history.state?.ticked ?? []) {
+    const box = boxes().find((box) => box.value === id && !box.checked);
+    if (box) box.checked = true;
+    else byId("scope").after(Object.assign(document.createElement("input"), { type: "hidden", name: "id", value: id }));
+    byId("content").setAttribute("data-touched", "");
+  }
+  showSelection();
 }
 
 document.addEventListener("input", ({ target }) => {
   target.closest("[data-live]")?.setAttribute("data-touched", "");
-  if (target.id === "tick-all") for (const box of all("input[name=id]")) box.checked = target.checked;
-  showSelection();
+  if (target.id === "tick-all") for (const box of boxes()) box.checked = target.checked;
+  if (target.closest("#list")) rememberTicks();
+});
+
+document.addEventListener("click", ({ target }) => {
+  if (target.id !== "untick") return;
+  for (const box of boxes()) box.checked = false;
+  rememberTicks();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -77,7 +108,9 @@ document.addEventListener("keydown", (event) => {
   const step = { j: 1, k: -1 }[event.key];
   if (event.key === "/") {
     event.preventDefault();
-    all("input[type=search]").at(-1)?.focus();
+    const [field] = all("input[type=search]");
+    field?.focus();
+    field?.select();
   } else if (step) {
     const rows = all("a[data-row]");
     const current = rows.findIndex((link) => link.closest("li, tr").contains(document.activeElement));
@@ -85,6 +118,9 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-// A browser restores ticks when it goes back to a page.
-addEventListener("pageshow", showSelection);
+// A page from the back/forward cache still has what was typed for the next search, which its list does not apply.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const form of all("form[role=search]")) form.reset();
+});
+restoreTicks();
 keepCurrent();

@@ -36,7 +36,7 @@ func (n node) scene(t *testing.T, arguments amqp.Table) *scene {
 }
 
 func (n node) eval(t *testing.T, format string, args ...any) {
-	output, err := n.Ctl("eval", fmt.Sprintf(format, args...))
+	output, err := n.Eval(fmt.Sprintf(format, args...))
 	require.NoError(t, err, output)
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,7 +34,7 @@ func (f *fixture) proxiedNodes(count int) (nodes []*testbroker.Proxy) {
 }
 
 func TestDeadNodesAreSkippedAtTheStart(t *testing.T) {
-	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
+	onEachVersion(t, func(_ *testing.T, f *fixture) {
 		nodes, receipts := f.proxiedNodes(3), f.newQueue("receipts", nil)
 		nodes[0].Down()
 		nodes[1].Silence()
@@ -54,11 +52,7 @@ func TestDeadNodesAreSkippedAtTheStart(t *testing.T) {
 }
 
 func TestAServiceMovesToAnotherNodeWhenItsOwnIsLost(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
-		build, _ := debug.ReadBuildInfo()
-		if !f.driver.own && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-			t.Skip("Watermill's subscriber has a data race when it reconnects")
-		}
+	onEachReconnecting(t, drivers, func(t *testing.T, f *fixture, _ *testbroker.Proxy) {
 		f.settings.Retry.InitialInterval = 100 * ms
 		nodes, receipts := f.proxiedNodes(2), f.newQueue("receipts", nil)
 		nodes[1].Down()

@@ -68,7 +68,7 @@ func TestHeadersOfEveryTypeReachTheHandler(t *testing.T) {
 }
 
 func TestBareMessagesAreHandledAndUndecodableOnesParkedRaw(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.config.Marshaler = fussyMarshaler{}
 		s := f.start(succeed)
 		f.send(
@@ -95,7 +95,7 @@ func TestBareMessagesAreHandledAndUndecodableOnesParkedRaw(t *testing.T) {
 }
 
 func TestAConfigThatIsPreparedTwiceStillParksWhatDoesNotDecode(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.config.Marshaler = fussyMarshaler{}
 		s := f.prepare()
 		var subscriber message.Subscriber
@@ -119,7 +119,7 @@ func TestAConfigThatIsPreparedTwiceStillParksWhatDoesNotDecode(t *testing.T) {
 func TestAnUndecodableMessageIsNotAckedWithoutTheMiddleware(t *testing.T) {
 	for name, elsewhere := range map[string]bool{"anywhere": false, "on its handler": true} {
 		t.Run(name, func(t *testing.T) {
-			onEachSubscriber(t, func(t *testing.T, f *fixture) {
+			onEachVersion(t, func(t *testing.T, f *fixture) {
 				f.config.Marshaler, f.withoutMiddleware = fussyMarshaler{}, true
 				s := f.prepare()
 				if elsewhere {

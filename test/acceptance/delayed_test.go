@@ -25,7 +25,7 @@ func destinations(events []middleware.Event) (names []string) {
 }
 
 func TestEachRoundComesBackToTheFailingQueueAloneAsItWas(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.useFanout()
 		sibling := f.Name("sibling")
 		f.DeclareQueue(sibling, nil)

@@ -27,9 +27,10 @@ type driver struct {
 var (
 	watermills = driver{name: "watermill"}
 	spillways  = driver{name: "spillway", own: true}
-	// bothSubscribers is for a test that is too slow to run with all drivers. It also has both versions.
+	drivers    = []driver{watermills, spillways}
+	// bothSubscribers has the two versions of watermill-amqp too, at no more cost than drivers.
 	bothSubscribers = []driver{watermills, {name: "spillway-v3", own: true, v3: true}}
-	drivers         = []driver{watermills, spillways, {name: "watermill-v3", v3: true}, {name: "spillway-v3", own: true, v3: true}}
+	everyDriver     = []driver{watermills, spillways, {name: "watermill-v3", v3: true}, {name: "spillway-v3", own: true, v3: true}}
 )
 
 // frontDoor is what the presets for v2 and v3 have in common.
@@ -69,8 +70,11 @@ func asV3(c amqp.Config) amqpv3.Config {
 	return v3
 }
 
-// onEachSubscriber runs a test once for each driver.
+// onEachSubscriber runs a test on Watermill's subscriber and on Spillway's.
 func onEachSubscriber(t *testing.T, test func(*testing.T, *fixture)) { onEach(t, drivers, test) }
+
+// onEachVersion also runs it with watermill-amqp v3. That is for a test of what presetv3 converts, or of how Watermill's subscriber behaves.
+func onEachVersion(t *testing.T, test func(*testing.T, *fixture)) { onEach(t, everyDriver, test) }
 
 func onEach(t *testing.T, drivers []driver, test func(*testing.T, *fixture)) {
 	t.Parallel()
@@ -105,8 +109,8 @@ func onEachVirtualHost(t *testing.T, drivers []driver, test func(*testing.T, *fi
 	}
 }
 
-// noRaceReports turns the race detector's reports off in a child process.
-const noRaceReports = "report_bugs=0"
+// noRaceReports turns the race detector's reports off in a child process, and its second of sleep at exit.
+const noRaceReports = "report_bugs=0 atexit_sleep_ms=0"
 
 // onEachReconnecting runs a test that costs the subscriber its connection, which goes through the proxy.
 // Watermill's subscriber has a data race of its own when it reconnects, so its turn is taken by a child process.

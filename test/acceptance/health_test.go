@@ -102,7 +102,7 @@ func (f *fixture) awaitConsumers(queue string, n int) {
 }
 
 func TestHealthIsGreenOnlyWhileSomethingIsSubscribed(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		s := f.prepare()
 		require.ErrorContains(t, s.rabbit.Health(), "nothing is subscribed")
 		s.router.AddConsumerHandler("handler", f.topic, s.subscriber, fail)
@@ -131,7 +131,7 @@ func TestAnOpenPublisherDoesNotHideThatConsumingHasEnded(t *testing.T) {
 }
 
 func TestHealthNamesALostConnectionUntilItIsBack(t *testing.T) {
-	onEachReconnecting(t, drivers, func(_ *testing.T, f *fixture, proxy *testbroker.Proxy) {
+	onEachReconnecting(t, everyDriver, func(_ *testing.T, f *fixture, proxy *testbroker.Proxy) {
 		s := f.start(succeed)
 		f.awaitConsumers(f.queue, 1)
 		proxy.Down()
@@ -236,7 +236,7 @@ func TestASubscriberThatIsClosedDuringAnOutageStopsCounting(t *testing.T) {
 }
 
 func TestAnExclusiveConsumerStandsByInGoodHealthAndTakesOver(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.config.Consume.Exclusive = true
 		var byOld, byNew ledger
 		old := f.start(byOld.work(0))
@@ -260,12 +260,12 @@ func TestAnExclusiveConsumerStandsByInGoodHealthAndTakesOver(t *testing.T) {
 
 func testAMemoryAlarm(t *testing.T, node *testbroker.Node) {
 	setWatermark := func(fraction string) {
-		_, err := node.Ctl("set_vm_memory_high_watermark", fraction)
+		_, err := node.Eval("vm_memory_monitor:set_vm_memory_high_watermark(" + fraction + ").")
 		require.NoError(t, err)
 	}
 	alarmed := make(chan struct{})
 	services := map[*fixture]*service{}
-	for _, d := range drivers {
+	for _, d := range everyDriver {
 		f := newFixture(t, d, testbroker.Connect(t, node.URL()))
 		services[f] = f.start(func(msg *message.Message) error {
 			select {

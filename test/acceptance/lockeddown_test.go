@@ -99,7 +99,7 @@ func TestALockedDownBroker(t *testing.T) {
 		assert.Equal(f.t, int64(2), f.Take(f.errorQueue, 1)[0].Headers["x-retry-count"])
 	}
 
-	for _, d := range drivers {
+	for _, d := range everyDriver {
 		t.Run("a user limited to a prefix/"+d.name, func(t *testing.T) { assertRetriedAndParked(as(t, d, "prefixed")) })
 	}
 
@@ -123,7 +123,7 @@ func TestALockedDownBroker(t *testing.T) {
 		f.Do(func(channel *amqp091.Channel) error { _, err := channel.QueuePurge(f.queue, false); return err })
 
 		f.settings.Topology.Declare = false
-		for _, f.driver = range drivers {
+		for _, f.driver = range everyDriver {
 			s := f.start(fail)
 			f.Publish(f.topic, "", order("one"))
 			assert.Equal(t, int64(2), f.Take(f.errorQueue, 1)[0].Headers["x-retry-count"])

@@ -81,7 +81,7 @@ func (f *fixture) orderByCustomer(concurrency, prefetch int) {
 }
 
 func TestKeysStayInOrderThroughRetriesRequeuesAPauseAndRestarts(t *testing.T) {
-	onEachQueueType(t, []driver{spillways, drivers[3]}, func(t *testing.T, f *fixture) {
+	onEachQueueType(t, onlySpillways, func(t *testing.T, f *fixture) {
 		const total = 1000
 		f.orderByCustomer(16, 250)
 		f.probeQuickly()

@@ -27,7 +27,7 @@ func TestTroubleInTheBroker(t *testing.T) {
 
 	t.Run("a handler outlasts the consumer timeout", func(t *testing.T) {
 		setTimeout := func(milliseconds string) {
-			_, err := node.Ctl("eval", "application:set_env(rabbit, consumer_timeout, "+milliseconds+").")
+			_, err := node.Eval("application:set_env(rabbit, consumer_timeout, " + milliseconds + ").")
 			require.NoError(t, err)
 		}
 		setTimeout("1000")

@@ -21,7 +21,7 @@ import (
 )
 
 func TestAParkedMessageIsOneCopyAsDelivered(t *testing.T) {
-	onEachQueueType(t, drivers, func(t *testing.T, f *fixture) {
+	onEachQueueType(t, everyDriver, func(t *testing.T, f *fixture) {
 		bystander := f.Name("bystander")
 		f.DeclareQueue(bystander, nil)
 		f.Bind(f.settings.Topology.Error.Exchange, "direct", bystander, bystander)

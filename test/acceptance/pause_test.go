@@ -276,7 +276,7 @@ func TestAPausedHandlerHoldsUpNoOther(t *testing.T) {
 }
 
 func TestAPauseByHandLastsUntilResume(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.settings.Prefetch = 10
 		f.fill(30)
 		s := f.prepare()

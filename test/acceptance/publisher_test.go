@@ -94,7 +94,7 @@ func bodiesOf(deliveries []amqp091.Delivery) (bodies []string) {
 }
 
 func TestAnUnroutableOutputParksItsInputAndAReplaySendsIt(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		publishes, receipts := f.countPublishes(), f.Name("receipts")
 		s := f.startProducing(receipts, issueReceipt)
 		f.send(order("payment"))
@@ -466,7 +466,7 @@ func TestAServiceThatOnlyPublishesNeedsNoQueue(t *testing.T) {
 }
 
 func TestAllowUnroutableSparesPublishersWhoseConfigIsNotMandatory(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.settings.AllowUnroutable = true
 		rabbit := f.openPreset()
 		f.config.Publish.Mandatory = true
@@ -496,7 +496,7 @@ func TestAConfigThatThePublisherCannotHonourIsRefused(t *testing.T) {
 }
 
 func TestThePublisherDeclaresItsExchangeUnlessDeclaringIsOff(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		publish := func() error {
 			publisher, err := f.publisherFor(f.openPreset(), amqp.NewDurablePubSubConfig(f.URL, nil))
 			require.NoError(t, err)

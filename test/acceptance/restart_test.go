@@ -64,7 +64,7 @@ func (l *ledger) work(d time.Duration) message.NoPublishHandlerFunc {
 }
 
 func TestARestartAtALargePrefetchLosesAndParksNothing(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.config.Queue.Arguments = table{"x-queue-type": "quorum"}
 		f.config.Consume.Qos.PrefetchCount, f.config.Consume.NoRequeueOnNack = 100, true
 		require.NoError(t, f.initialize())

@@ -44,7 +44,7 @@ func (f *fixture) subscriberForV3(rabbit *presetv3.Preset, config amqpv3.Config)
 }
 
 func TestOnePresetServesCQRSWithAQueuePerHandler(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.settings.Retry.MaxAttempts, f.settings.DelayedRetry = 1, []time.Duration{0}
 		s := f.prepare()
 		events, commands := f.Name("events"), f.Name("commands")
@@ -94,7 +94,7 @@ func TestOnePresetServesCQRSWithAQueuePerHandler(t *testing.T) {
 }
 
 func TestOneSubscriberServesSeveralTopicsWithAPolicyEach(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		strict, patient := f.settings.Policy, f.settings.Policy
 		strict.Retry.MaxAttempts, strict.Recoverer = 1, preset.Reject
 		patient.DelayedRetry = []time.Duration{10 * ms}

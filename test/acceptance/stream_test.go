@@ -56,7 +56,7 @@ func TestAStreamsRetriesStayInTheProcess(t *testing.T) {
 }
 
 func TestAStreamResumesWhereItWasAfterAReconnect(t *testing.T) {
-	onEachReconnecting(t, drivers, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
+	onEachReconnecting(t, everyDriver, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
 		f.useStream("first")
 		f.settings.Concurrency = 4
 		cut := make(chan struct{})

@@ -22,7 +22,7 @@ func (f *fixture) useFanout() {
 }
 
 func TestANewQueueDeadLettersWhatExpires(t *testing.T) {
-	onEachQueueType(t, drivers, func(t *testing.T, f *fixture) {
+	onEachQueueType(t, everyDriver, func(t *testing.T, f *fixture) {
 		require.NoError(t, f.initialize())
 		assert.Len(t, f.config.Queue.Arguments, 1, "the user's config is not changed")
 		stale := order("stale")
@@ -50,7 +50,7 @@ func TestDeadLetterArgumentsCanBeLeftOffForAnOlderProgram(t *testing.T) {
 func TestAnExistingQueueIsUsedAsItIs(t *testing.T) {
 	for name, arguments := range map[string]table{"as configured": nil, "with other arguments": {"x-max-length": int32(100)}} {
 		t.Run(name, func(t *testing.T) {
-			onEachSubscriber(t, func(t *testing.T, f *fixture) {
+			onEachVersion(t, func(t *testing.T, f *fixture) {
 				f.useFanout()
 				f.DeclareQueue(f.queue, arguments)
 				f.send(order("before"))
@@ -105,7 +105,7 @@ func TestADeadLetterExchangeThatLeadsBackIsPaced(t *testing.T) {
 }
 
 func TestConsumingResumesAfterTheQueueIsDeleted(t *testing.T) {
-	onEachQueueType(t, drivers, func(t *testing.T, f *fixture) {
+	onEachQueueType(t, everyDriver, func(t *testing.T, f *fixture) {
 		s := f.start(succeed)
 		consuming := func() bool { return f.Inspect(f.queue).Consumers == 1 }
 		testbroker.Eventually(t, "consuming starts", consuming)
@@ -120,7 +120,7 @@ func TestConsumingResumesAfterTheQueueIsDeleted(t *testing.T) {
 }
 
 func TestAnExclusiveQueueBelongsToItsSubscriber(t *testing.T) {
-	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
+	onEachVersion(t, func(_ *testing.T, f *fixture) {
 		f.config.Queue.Exclusive = true
 		f.start(refuse)
 		f.send(order("one"))

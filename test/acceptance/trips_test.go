@@ -287,7 +287,7 @@ func TestARetriedMessageThatTheBrokerParkedGetsAFreshBudget(t *testing.T) {
 }
 
 func TestTwoHandlersOnOneTopicGetTheirOwnRetriesOrAreRefused(t *testing.T) {
-	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.useGeneratedNames()
 		f.retryOnceAfter(0)
 		s := f.prepare()

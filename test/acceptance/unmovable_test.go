@@ -166,11 +166,11 @@ func withBody(id string, size int) amqp091.Publishing {
 
 func testALoweredMessageSize(t *testing.T, node *testbroker.Node) {
 	setMaxSize := func(bytes string) {
-		_, err := node.Ctl("eval", "application:set_env(rabbit, max_message_size, "+bytes+"), persistent_term:put(max_message_size, "+bytes+").")
+		_, err := node.Eval("application:set_env(rabbit, max_message_size, " + bytes + "), persistent_term:put(max_message_size, " + bytes + ").")
 		require.NoError(t, err)
 	}
 	var fixtures []*fixture
-	for _, d := range drivers {
+	for _, d := range everyDriver {
 		f := newFixture(t, d, testbroker.Connect(t, node.URL()))
 		if f.settings.Retry.MaxAttempts = 1; d.v3 {
 			f.retryOnceAfter(0)

@@ -33,6 +33,7 @@ func (c comparison) measure(b *broker, rounds int) (table, error) {
 		for turn := range c.variants {
 			i := (round + turn) % len(c.variants)
 			v := c.variants[i]
+			cpuProfiles.nameNext(c.title, v.name, round)
 			s, err := v.run(b)
 			if err != nil {
 				return result, fmt.Errorf("%s: %w", v.name, err)
@@ -52,6 +53,7 @@ type sizes struct{ messages, body, largeBody int }
 const (
 	byHandName    = "by hand"
 	stockName     = "stock Watermill"
+	bareName      = "bare subscriber"
 	watermillName = "preset, Watermill's subscriber"
 	spillwayName  = "preset, Spillway's subscriber"
 )
@@ -64,14 +66,18 @@ func comparisons(size sizes) []comparison {
 		{
 			title:    "Healthy",
 			variants: healthy(base),
-			columns:  []column{rateAgainst(byHandName), rateAgainst(stockName), allocationsBeyond(byHandName)},
-			charted:  true,
+			columns: []column{
+				rateAgainst(byHandName), rateAgainst(stockName), rateAgainst(bareName), allocationsBeyond(byHandName), goroutines, cpuTime,
+			},
+			charted: true,
 		},
 		{
 			title:    fmt.Sprintf("Large bodies of %d bytes", size.largeBody),
 			variants: healthy(large),
 			columns:  []column{rateAgainst(byHandName), rateAgainst(stockName), bodyCopiesBeyond(byHandName, size.largeBody)},
 		},
+		observing("Observer, Watermill's subscriber", onWatermills, base),
+		observing("Observer, Spillway's subscriber", onSpillways, base),
 		parking(base),
 		someFailing("Delayed retry, Watermill's subscriber, prefetch 1", onWatermills, small),
 		someFailing("Delayed retry, Spillway's subscriber, prefetch 1", onSpillways, small),
@@ -85,16 +91,28 @@ func comparisons(size sizes) []comparison {
 }
 
 func healthy(l load) []variant {
+	return []variant{
+		{byHandName, consuming(l, byHand)},
+		{stockName, consuming(l, stock)},
+		{bareName, consuming(l, bare)},
+		{watermillName, consuming(l, onWatermills(preset.DefaultSettings()))},
+		{spillwayName, consuming(l, onSpillways(preset.DefaultSettings()))},
+	}
+}
+
+func observing(title string, on func(preset.Settings, ...preset.Option) consumer, l load) comparison {
+	const baseline = "without"
 	hooks := []preset.Option{
 		preset.WithClassifier(func(error) bool { return false }),
 		preset.WithObserver(func(middleware.Event) {}),
 	}
-	return []variant{
-		{byHandName, consuming(l, byHand)},
-		{stockName, consuming(l, stock)},
-		{watermillName, consuming(l, onWatermills(preset.DefaultSettings()))},
-		{spillwayName, consuming(l, onSpillways(preset.DefaultSettings()))},
-		{spillwayName + ", classifier, observer", consuming(l, onSpillways(preset.DefaultSettings(), hooks...))},
+	return comparison{
+		title: title,
+		variants: []variant{
+			{baseline, consuming(l, on(preset.DefaultSettings()))},
+			{"with an observer and a classifier", consuming(l, on(preset.DefaultSettings(), hooks...))},
+		},
+		columns: []column{rateAgainst(baseline), allocationsBeyond(baseline), allocations, goroutines},
 	}
 }
 
@@ -112,7 +130,7 @@ func parking(l load) comparison {
 			{stockName, consuming(fewer, stock)},
 			{spillwayName, consuming(l, onSpillways(settings))},
 		},
-		columns: []column{rateAgainst(byHandName), rateAgainst(stockName)},
+		columns: []column{rateAgainst(byHandName), rateAgainst(stockName), cpuTime},
 		charted: true,
 	}
 }
@@ -127,7 +145,7 @@ func someFailing(title string, on func(preset.Settings, ...preset.Option) consum
 	return comparison{
 		title:    title,
 		variants: []variant{{baseline, consuming(l, on(settings))}, {"2% failing", consuming(failing, on(settings))}},
-		columns:  []column{timeAgainst(baseline)},
+		columns:  []column{timeAgainst(baseline), cpuTime},
 	}
 }
 

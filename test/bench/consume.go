@@ -113,21 +113,25 @@ func consuming(l load, consume consumer) func(*broker) (sample, error) {
 		defer cancel()
 		r := &consumerRun{load: l, stop: cancel, finishedWithKey: map[string]int{}}
 
-		var before, after runtime.MemStats
 		peak := watchHeap(ctx)
-		runtime.ReadMemStats(&before)
-		if err := consume(ctx, b.url, r); err != nil {
+		var before, after usage
+		if err := cpuProfiles.record(func() error {
+			before = readUsage()
+			defer func() { after = readUsage() }()
+			return consume(ctx, b.url, r)
+		}); err != nil {
 			return sample{}, err
 		}
-		runtime.ReadMemStats(&after)
 		if err := r.check(b); err != nil {
 			return sample{}, err
 		}
 		count := float64(l.messages)
 		return sample{
 			rate:           count / r.took.Seconds(),
-			allocations:    float64(after.Mallocs-before.Mallocs) / count,
-			allocatedBytes: float64(after.TotalAlloc-before.TotalAlloc) / count,
+			allocations:    (after.allocations - before.allocations) / count,
+			allocatedBytes: (after.allocatedBytes - before.allocatedBytes) / count,
+			goroutines:     (after.goroutines - before.goroutines) / count,
+			cpuSeconds:     (after.cpu - before.cpu).Seconds() / count,
 			peakHeap:       float64(<-peak),
 			outOfOrder:     float64(r.outOfOrder),
 		}, nil

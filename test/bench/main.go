@@ -18,13 +18,14 @@ import (
 )
 
 var (
-	only          = flag.String("only", "", "run only the rows whose \"title: name\" matches this `regexp`; Backlog runs only if it is given")
-	rounds        = flag.Int("rounds", 7, "runs of each row")
+	only          = flag.String("only", "", "run only the comparisons whose title matches this `regexp`; Backlog runs only if it is given")
+	contenders    = flag.String("contenders", "", "run only the rows whose name matches this `regexp`")
+	rounds        = flag.Int("rounds", 11, "runs of each row")
 	messages      = flag.Int("messages", 20_000, "messages in a healthy run; the other runs scale with it")
 	bodySize      = flag.Int("body", 256, "`bytes` in a body")
 	largeBodySize = flag.Int("large-body", 64<<10, "`bytes` in a large body")
 	chartFile     = flag.String("chart", "", "write a chart of the healthy and the parking rates to this SVG `file`")
-	cpuFile       = flag.String("cpuprofile", "", "write a CPU profile to this `file`; it includes filling the queue")
+	cpuFolder     = flag.String("cpuprofiles", "", "write a CPU profile of each run to this `folder`")
 	memoryFile    = flag.String("memprofile", "", "write a profile of every allocation to this `file`, which slows the run")
 )
 
@@ -40,7 +41,7 @@ func run() error {
 	if min(*rounds, *bodySize, *largeBodySize) < 1 || *messages < minMessages {
 		return fmt.Errorf("-rounds, -body and -large-body must be at least 1, and -messages at least %d", minMessages)
 	}
-	chosen, err := choose(comparisons(sizes{*messages, *bodySize, *largeBodySize}), *only)
+	chosen, err := choose(comparisons(sizes{*messages, *bodySize, *largeBodySize}), *only, *contenders)
 	if err != nil {
 		return err
 	}
@@ -58,27 +59,32 @@ func run() error {
 	fmt.Printf("RabbitMQ %s, %d cores. Each figure is the median of %d rounds, and each ratio is taken within a round.\n",
 		b.connection.Properties["version"], runtime.NumCPU(), *rounds)
 
-	stopProfiles, err := startProfiles()
-	if err != nil {
-		return err
+	cpuProfiles.folder = *cpuFolder
+	if *memoryFile == "" {
+		return report(b, chosen)
 	}
-	return errors.Join(report(b, chosen), stopProfiles())
+	runtime.MemProfileRate = 1
+	return errors.Join(report(b, chosen), writeMemoryProfile())
 }
 
-// choose keeps the variants that match pattern.
-func choose(all []comparison, pattern string) (chosen []comparison, _ error) {
-	wanted, err := regexp.Compile(pattern)
+// choose keeps the comparisons that match titles, and of their variants those that match names.
+func choose(all []comparison, titles, names string) (chosen []comparison, _ error) {
+	wantedTitle, err := regexp.Compile(titles)
 	if err != nil {
 		return nil, fmt.Errorf("-only: %w", err)
 	}
+	wantedName, err := regexp.Compile(names)
+	if err != nil {
+		return nil, fmt.Errorf("-contenders: %w", err)
+	}
 	for _, c := range all {
-		c.variants = slices.DeleteFunc(c.variants, func(v variant) bool { return !wanted.MatchString(c.title + ": " + v.name) })
-		if len(c.variants) > 0 && (pattern != "" || !c.onRequest) {
+		c.variants = slices.DeleteFunc(c.variants, func(v variant) bool { return !wantedName.MatchString(v.name) })
+		if len(c.variants) > 0 && wantedTitle.MatchString(c.title) && (titles != "" || !c.onRequest) {
 			chosen = append(chosen, c)
 		}
 	}
 	if len(chosen) == 0 {
-		return nil, fmt.Errorf("-only: no row matches %q", pattern)
+		return nil, fmt.Errorf("no row matches -only %q and -contenders %q", titles, names)
 	}
 	return chosen, nil
 }
@@ -103,25 +109,8 @@ func report(b *broker, chosen []comparison) error {
 	return os.WriteFile(*chartFile, drawChart(charted), 0o600)
 }
 
-func startProfiles() (stop func() error, _ error) {
-	var cpu, memory bytes.Buffer
-	if *memoryFile != "" {
-		runtime.MemProfileRate = 1
-	}
-	if *cpuFile != "" {
-		if err := pprof.StartCPUProfile(&cpu); err != nil {
-			return nil, err
-		}
-	}
-	return func() (err error) {
-		if *cpuFile != "" {
-			pprof.StopCPUProfile()
-			err = os.WriteFile(*cpuFile, cpu.Bytes(), 0o600)
-		}
-		if *memoryFile != "" {
-			runtime.GC() // the profile is as of the last collection
-			err = errors.Join(err, pprof.Lookup("allocs").WriteTo(&memory, 0), os.WriteFile(*memoryFile, memory.Bytes(), 0o600))
-		}
-		return err
-	}, nil
+func writeMemoryProfile() error {
+	var profile bytes.Buffer
+	runtime.GC() // the profile is as of the last collection
+	return errors.Join(pprof.Lookup("allocs").WriteTo(&profile, 0), os.WriteFile(*memoryFile, profile.Bytes(), 0o600))
 }

@@ -63,20 +63,23 @@ func sending(l publishLoad, open senderOpener) func(*broker) (sample, error) {
 		}
 		runtime.GC()
 
-		started := time.Now()
-		var callers errgroup.Group
-		for share := range slices.Chunk(ids, calls*l.perCall) {
-			callers.Go(func() error {
-				for call := range slices.Chunk(share, l.perCall) {
-					if err := send(call, body); err != nil {
-						return err
+		var rate float64
+		err = cpuProfiles.record(func() error {
+			started := time.Now()
+			defer func() { rate = float64(total) / time.Since(started).Seconds() }()
+			var callers errgroup.Group
+			for share := range slices.Chunk(ids, calls*l.perCall) {
+				callers.Go(func() error {
+					for call := range slices.Chunk(share, l.perCall) {
+						if err := send(call, body); err != nil {
+							return err
+						}
 					}
-				}
-				return nil
-			})
-		}
-		err = callers.Wait()
-		rate := float64(total) / time.Since(started).Seconds()
+					return nil
+				})
+			}
+			return callers.Wait()
+		})
 		return sample{rate: rate}, errors.Join(err, disconnect(), b.expectOutputs(total))
 	}
 }

@@ -9,9 +9,12 @@ import (
 
 // sample is the result of one run.
 type sample struct {
-	// rate is in messages a second. The next two are for one message.
-	rate, allocations, allocatedBytes float64
-	peakHeap, outOfOrder              float64
+	// rate is in messages a second.
+	rate float64
+	// These are for one message, and of the client alone.
+	allocations, allocatedBytes, goroutines, cpuSeconds float64
+
+	peakHeap, outOfOrder float64
 }
 
 // table is the result of a comparison.
@@ -62,8 +65,11 @@ func bodyCopiesBeyond(baseline string, bodySize int) column {
 }
 
 var (
-	peakHeap   = column{heading: "peak live heap in MB", format: "%.1f", figure: func(s, _ sample) float64 { return s.peakHeap / 1e6 }}
-	outOfOrder = column{heading: "messages out of order", format: "%.0f", figure: func(s, _ sample) float64 { return s.outOfOrder }}
+	allocations = column{heading: "allocations", format: "%.1f", figure: func(s, _ sample) float64 { return s.allocations }}
+	goroutines  = column{heading: "goroutines started", format: "%.2f", figure: func(s, _ sample) float64 { return s.goroutines }}
+	cpuTime     = column{heading: "client's CPU in µs", format: "%.1f", figure: func(s, _ sample) float64 { return s.cpuSeconds * 1e6 }}
+	peakHeap    = column{heading: "peak live heap in MB", format: "%.1f", figure: func(s, _ sample) float64 { return s.peakHeap / 1e6 }}
+	outOfOrder  = column{heading: "messages out of order", format: "%.0f", figure: func(s, _ sample) float64 { return s.outOfOrder }}
 )
 
 func (t table) print(out io.Writer) error {
@@ -82,7 +88,7 @@ func (t table) print(out io.Writer) error {
 	return w.Flush()
 }
 
-// cell is empty in the column's baseline, and where -only has left the baseline out.
+// cell is empty in the column's baseline, and where -contenders has left the baseline out.
 func (t table) cell(r row, c column) string {
 	baseline := r
 	if c.baseline != "" {

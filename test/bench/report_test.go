@@ -25,3 +25,15 @@ func TestVariantsTakeTurnsAndRatiosAreTakenWithinARound(t *testing.T) {
 	assert.Equal(t, "0.50 (0.50 to 2.00)", result.cell(result.rows[1], timeAgainst("a")))
 	assert.Empty(t, result.cell(result.rows[1], rateAgainst("a row that was left out")))
 }
+
+func TestComparisonsAndContendersArePickedApart(t *testing.T) {
+	all := func() []comparison { return comparisons(sizes{minMessages, 1, 1}) }
+	chosen, err := choose(all(), "Healthy", "hand|bare")
+	require.NoError(t, err)
+	require.Len(t, chosen, 1)
+	require.Len(t, chosen[0].variants, 2)
+	assert.Equal(t, bareName, chosen[0].variants[1].name)
+
+	_, err = choose(all(), "Parking", "bare")
+	assert.ErrorContains(t, err, "no row matches")
+}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/internal/topology"
+	"github.com/spillway/spillway/internal/wire"
 )
 
 // pass is one walk over the selected messages.
@@ -141,6 +142,10 @@ func (p *pass) selected(ctx context.Context) iter.Seq2[Message, held] {
 		for original := range p.remaining(ctx) {
 			if original, p.err = original.withBody(); p.err != nil {
 				return
+			}
+			if p.queue.hasForwarded {
+				// What is left of a message whose headers were cut is all that there is to see.
+				original.Delivery, _ = wire.Arrived(original.Delivery)
 			}
 			if msg := readMessage(original.Delivery); !p.selector.takes(msg) {
 				p.leave(original)

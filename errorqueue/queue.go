@@ -76,6 +76,9 @@ type Queue struct {
 	codecs        *codec.Set
 	progress      func(done, total int)
 
+	// hasForwarded is set for a partition, or the queue of a held key.
+	hasForwarded bool
+
 	warn func(error)
 	// user is who logs in to the broker.
 	user string
@@ -114,6 +117,7 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 		spooling: spooling,
 		warn:     config.Warn,
 	}
+	_, q.hasForwarded = topology.WorkOfForwarded(q.name)
 	q.publisher = broker.NewPublisher(q.writing)
 	if q.warn == nil {
 		q.warn = func(error) {}

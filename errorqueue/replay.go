@@ -161,6 +161,9 @@ func (r *replayer) move(ctx context.Context, p *pass, msg Message, original held
 		if to.noConsumer && !slices.Contains(r.ledger.noConsumer, byName.RoutingKey) {
 			r.ledger.noConsumer = append(r.ledger.noConsumer, byName.RoutingKey)
 		}
+		if msg.MayHoldKey() && byName.RoutingKey != msg.Origin {
+			r.queue.warn(fmt.Errorf("message %s goes to another queue, so a key that it holds in %.300q stays held until it is released", msg.ID, msg.Origin))
+		}
 		return r.ledger.remove(msg, original)
 	}
 	if reason := cmp.Or(to.obstacle, uncopied); reason != nil || r.DryRun {

@@ -20,6 +20,8 @@ type Report struct {
 	Missing []string
 	// NoConsumer lists the queues that a replay sends to and that nothing reads, as after a handler was renamed.
 	NoConsumer []string
+	// Released lists the held keys that a drop lets go on, as they were before.
+	Released []HeldKey
 	// MayReturn means that the broker was lost, perhaps before it had stored the removals. Any number of the IDs,
 	// up to all, may then be back in the queue. The copies of a replay are in their queues all the same.
 	MayReturn bool

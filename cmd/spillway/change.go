@@ -71,11 +71,13 @@ func (a *app) removeFrom(ctx context.Context, queue *errorqueue.Queue, r removal
 	}
 	if r.dryRun || len(plan.IDs) == 0 {
 		a.report("%s %s%s.", r.would, messages(len(plan.IDs)), r.how)
+		a.reportReleased("Would release", plan.Released)
 		return a.reportRemarks(ctx, queue, plan)
 	}
 
+	a.reportReleased("This releases", plan.Released)
 	kept := a.reportRemarks(ctx, queue, plan)
-	if err := a.confirmOnQueue(ctx, fmt.Sprintf("%s %s%s?", r.do, messages(len(plan.IDs)), r.how)); err != nil {
+	if err := a.confirmOnQueue(ctx, fmt.Sprintf("%s %s%s%s?", r.do, messages(len(plan.IDs)), r.how, andRelease(plan.Released))); err != nil {
 		return err
 	}
 	// What was parked while the question stood has not been agreed to.
@@ -90,6 +92,7 @@ func (a *app) carryOut(ctx context.Context, queue *errorqueue.Queue, r removal, 
 	}
 	a.report("%s %s%s.", r.done, messages(len(report.IDs)), r.how)
 	a.record(ctx, r.entry, len(report.IDs), err)
+	a.reportReleased("Released", report.Released)
 	a.noteTwins(selection.IDs, report.IDs)
 	if report.MayReturn {
 		a.note("Warning: the broker was lost, and may not have stored the removals. Any of these, or all, may be back in %s.", oneLine(a.config.Queue))

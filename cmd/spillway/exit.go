@@ -56,7 +56,7 @@ func (a *app) exit(command *cobra.Command, err error) int {
 	} else if errors.Is(err, errorqueue.ErrBusy) && a.config.Wait == 0 && command.Flags().Lookup("wait") != nil {
 		a.note("To wait for a turn, add --wait 5m.")
 	}
-	if errors.Is(err, errorqueue.ErrNoMessage) {
+	if errors.Is(err, errorqueue.ErrNoMessage) || errors.Is(err, errorqueue.ErrNotHeld) {
 		return exitNotFound
 	}
 	return exitFailed

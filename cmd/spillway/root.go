@@ -85,7 +85,7 @@ kept, 4 an ID was not found, 130 interrupted.`,
 		a.decoding.addFlags(command)
 		root.AddCommand(command)
 	}
-	root.AddCommand(a.importCommand())
+	root.AddCommand(a.importCommand(), a.keysCommand(), a.releaseCommand())
 	root.AddCommand(a.doctorCommand(), a.consoleCommand())
 	a.addFleet(root)
 	return root

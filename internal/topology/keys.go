@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -18,7 +19,8 @@ const (
 	LockSuffix     = ".lock"
 	heldInfix      = ".held."
 	// KeysSuffixPattern matches the suffix of any such queue that holds messages. It is also fit for a policy's pattern.
-	KeysSuffixPattern = `\.(keys|held\.[0-9a-f]{32}|part\.\d+-of-\d+)`
+	KeysSuffixPattern = `\.(keys|` + forwardedPattern + `)`
+	forwardedPattern  = `held\.[0-9a-f]{32}|part\.\d+-of-\d+`
 
 	// SingleActiveConsumer is the argument with which a queue delivers to one consumer, and keeps the others on standby.
 	SingleActiveConsumer = "x-single-active-consumer"
@@ -39,6 +41,16 @@ func HeldName(work, digest string) string { return work + heldInfix + digest }
 // PartitionName names one of so many partitions, counted from 0.
 func PartitionName(work string, index, of int) string {
 	return fmt.Sprintf("%s.part.%d-of-%d", work, index, of)
+}
+
+var forwardedName = regexp.MustCompile(`^(?s)(.+)\.(?:` + forwardedPattern + `)$`)
+
+// WorkOfForwarded returns the work queue of a partition or of a held key's queue, and false for any other name.
+func WorkOfForwarded(queue string) (work string, ok bool) {
+	if parts := forwardedName.FindStringSubmatch(queue); parts != nil {
+		return parts[1], true
+	}
+	return "", false
 }
 
 // beside returns a queue that serves the work queue, and is reached by its name.
@@ -131,19 +143,18 @@ func (d *Declarer) Provide(ctx context.Context, endpoints ...Endpoint) error {
 }
 
 // Forget ends the repair of queues that are about to be deleted. It waits for a repair that is under way.
-func (d *Declarer) Forget(ctx context.Context, endpoints ...Endpoint) error {
-	release, err := d.takeTurn(ctx)
-	if err != nil {
-		return err
-	}
+func (d *Declarer) Forget(endpoints ...Endpoint) {
+	release, _ := d.takeTurn(context.Background()) // Only a context can make that fail.
 	defer release()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, e := range endpoints {
 		delete(d.endpoints, e.id())
 	}
-	return nil
 }
+
+// MayDeclare is the setting topology.declare.
+func (d *Declarer) MayDeclare() bool { return d.mayDeclare }
 
 // Delete deletes a queue with whatever is in it: a quorum queue cannot be deleted on the condition that it is empty.
 func (d *Declarer) Delete(ctx context.Context, e Endpoint) error {

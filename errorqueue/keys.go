@@ -1,0 +1,203 @@
+package errorqueue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/backoff"
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/keyhash"
+	"github.com/spillway/spillway/internal/keylog"
+	"github.com/spillway/spillway/internal/topology"
+)
+
+var (
+	// ErrNoKeys means that a work queue has no list of held keys, as when hold-keys has never been set for it.
+	ErrNoKeys = errors.New("the queue has no list of held keys")
+	// ErrNotHeld means that the key which was to be released is not held.
+	ErrNotHeld = errors.New("the key is not held")
+)
+
+// HeldKey is a key whose later messages wait in the broker for one message, under the setting hold-keys.
+type HeldKey struct {
+	// Queue is the work queue.
+	Queue string
+	// Key is escaped for display, and cut at 255 bytes. Digest is the 32 hex digits that identify it.
+	Key, Digest string
+	// Since is when the key was first held, in UTC.
+	Since time.Time
+	// State says where the message that holds the key is: "parked", "waiting" for a retry, or a crash "suspect".
+	// It is "releasing" once that message holds it no longer, until those behind it have been handled.
+	State string
+	// MessageID is the producer's own for that message, if it has one, and ParkedIn the queue that it is parked in.
+	MessageID, ParkedIn string
+	// Behind counts the messages that wait.
+	Behind int
+
+	// culprit is the ID in that message's spillway-hold header.
+	culprit string
+}
+
+// IsHeldBy reports whether a parked message is the one that holds the key.
+func (k HeldKey) IsHeldBy(msg Message) bool {
+	c := claimOf(msg)
+	return k.State == string(keylog.Parked) && c == claim{k.Queue, k.Digest, k.culprit}
+}
+
+// MayHoldKey reports whether the message held its key when it was parked. [Queue.HeldKeys] of its Origin tells whether it still does.
+func (m Message) MayHoldKey() bool { return claimOf(m).digest != "" }
+
+// claim is what a parked message says of the key that it holds. The zero claim holds none.
+type claim struct{ work, digest, culprit string }
+
+func claimOf(msg Message) claim {
+	digest := header.String(msg.Delivery.Headers[header.HeldKey])
+	if !keyhash.IsDigest(digest) || msg.Origin == "" {
+		return claim{}
+	}
+	return claim{msg.Origin, digest, header.String(msg.Delivery.Headers[header.Hold])}
+}
+
+// HeldKeys lists the held keys of a work queue, the oldest first. It takes no message, and may be called during another operation.
+func (q *Queue) HeldKeys(ctx context.Context, work string) ([]HeldKey, error) {
+	log, err := q.openKeys(ctx, work, "")
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	keys := []HeldKey{}
+	for _, hold := range log.Holds() {
+		key, err := q.describeHold(ctx, work, hold)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, key)
+	}
+	return keys, nil
+}
+
+// ReleaseOptions adjusts ReleaseKey.
+type ReleaseOptions struct {
+	// By says who releases, for the service's log. The default is the user in the broker's URL.
+	By string
+	// Exchange is as in ReplayOptions.
+	Exchange string
+}
+
+// ReleaseKey lets a key of a work queue go on without the message that holds it, and returns the key as it was.
+// That message stays where it is, and runs out of order if it comes back. The key can also be given by its Digest.
+//
+// The order is stored in the broker, so a service that is down follows it when it starts.
+func (q *Queue) ReleaseKey(ctx context.Context, work, key string, options ReleaseOptions) (HeldKey, error) {
+	log, err := q.openKeys(ctx, work, options.Exchange)
+	if err != nil {
+		return HeldKey{}, err
+	}
+	defer log.Close()
+	hold, held := log.Hold(keyhash.Digest(key))
+	if !held {
+		hold, held = log.Hold(key)
+	}
+	if !held {
+		return HeldKey{}, fmt.Errorf("%w: %.300q in queue %q", ErrNotHeld, key, work)
+	}
+	released, err := q.describeHold(ctx, work, hold)
+	if err != nil {
+		return HeldKey{}, err
+	}
+	return released, log.Release(ctx, hold.Digest, hold.Message, cmp.Or(options.By, q.user))
+}
+
+func (q *Queue) openKeys(ctx context.Context, work, exchange string) (*keylog.Log, error) {
+	stream := work + topology.KeyLogSuffix
+	missing := fmt.Errorf("%w: %.300q does not exist", ErrNoKeys, stream)
+	if !isShortString(topology.HeldName(work, keyhash.Digest(""))) {
+		return nil, missing
+	}
+	log, err := keylog.Open(ctx, keylog.Config{
+		Stream: stream, Connection: q.counting, Logger: watermill.NopLogger{},
+		Reconnect: backoff.Exponential{Initial: time.Second, Multiplier: 1, Max: time.Second},
+		Publish: func(ctx context.Context, entry amqp.Publishing) error {
+			return q.publisher.Publish(ctx, broker.Target{Exchange: exchange, RoutingKey: stream}, entry)
+		},
+	})
+	if broker.IsDeleted(err) {
+		return nil, missing
+	}
+	return log, err
+}
+
+func (q *Queue) describeHold(ctx context.Context, work string, hold keylog.Hold) (HeldKey, error) {
+	key := HeldKey{
+		Queue: work, Key: hold.Key, Digest: hold.Digest, Since: hold.Since, State: string(hold.State),
+		MessageID: hold.UUID, culprit: hold.Message,
+	}
+	if hold.State == keylog.Parked {
+		key.ParkedIn = hold.Destination
+	}
+	followers, err := inspect(ctx, q.counting, topology.HeldName(work, hold.Digest))
+	if err != nil && !errors.Is(err, ErrNoQueue) {
+		return HeldKey{}, err
+	}
+	key.Behind = followers.Messages
+	return key, nil
+}
+
+// releaser releases the keys of the messages that one Drop deletes.
+type releaser struct {
+	DropOptions
+	queue *Queue
+	// lists has each work queue's list of keys, or why that cannot be read.
+	lists    map[string]keyList
+	released []HeldKey
+}
+
+type keyList struct {
+	log *keylog.Log
+	err error
+}
+
+// release comes before the message is deleted: a crash in between must not leave a key held by a message that is gone.
+func (r *releaser) release(ctx context.Context, c claim) error {
+	if c.digest == "" {
+		return nil
+	}
+	list, known := r.lists[c.work]
+	if !known {
+		list.log, list.err = r.queue.openKeys(ctx, c.work, r.Exchange)
+		r.lists[c.work] = list
+	}
+	switch {
+	case errors.Is(list.err, ErrNoKeys):
+		return nil
+	case list.err != nil:
+		return list.err
+	}
+	hold, _ := list.log.Hold(c.digest)
+	if hold.State != keylog.Parked || hold.Message != c.culprit {
+		return nil
+	}
+	key, err := r.queue.describeHold(ctx, c.work, hold)
+	if err == nil && !r.DryRun {
+		err = list.log.Release(ctx, c.digest, c.culprit, cmp.Or(r.By, r.queue.user))
+	}
+	if err == nil {
+		r.released = append(r.released, key)
+	}
+	return err
+}
+
+func (r *releaser) close() {
+	for _, list := range r.lists {
+		if list.log != nil {
+			list.log.Close()
+		}
+	}
+}

@@ -33,11 +33,18 @@ func AckFirst(limit int) message.HandlerMiddleware {
 		panic(errors.New("invalid middleware.AckFirst: the limit must be at least 1"))
 	}
 	return func(h message.HandlerFunc) message.HandlerFunc {
-		running := make(attempt.AckFirst, limit)
+		running := make(chan struct{}, limit)
 		return func(msg *message.Message) ([]*message.Message, error) {
-			return running.Run(msg.Context(), msg, func(ctx context.Context) ([]*message.Message, error) {
-				return attempt.CallWith(ctx, h, msg)
-			})
+			ctx := msg.Context()
+			select {
+			case running <- struct{}{}:
+				defer func() { <-running }()
+			case <-ctx.Done():
+				return nil, attempt.Requeue.On(ctx.Err())
+			}
+			msg.Ack()
+			// A subscriber ends the context at the ack.
+			return attempt.CallWith(context.WithoutCancel(ctx), h, msg)
 		}
 	}
 }

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -15,10 +13,8 @@ import (
 
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/scheduler"
 )
-
-// placePatience is how long a batch waits for a handler's place while no other batch runs.
-const placePatience = 5 * time.Second
 
 var errUnderInbox = errors.New("a middleware.Batch handler cannot run under the inbox's middleware, " +
 	"since no message's transaction covers the batch: add the inbox to the other handlers only")
@@ -33,7 +29,8 @@ var errUnderInbox = errors.New("a middleware.Batch handler cannot run under the 
 type Batch struct {
 	// Size is the most messages in a batch.
 	Size int
-	// Wait is how long the first message of a batch waits for the others. A drain ends the wait.
+	// Wait is how long the first message of a batch waits for the others.
+	// The wait ends early when no other can join, as in a drain, or when messages wait for the batch to end.
 	Wait time.Duration
 }
 
@@ -51,128 +48,59 @@ func (b Batch) Handler(h BatchFunc) message.NoPublishHandlerFunc {
 	if b.Size < 1 || b.Wait <= 0 {
 		panic(errors.New("invalid middleware.Batch: Size and Wait must be positive"))
 	}
-	return (&collector{Batch: b, handle: h}).add
+	c := &collector{batching: scheduler.Batching(b), handle: h, enter: scheduler.Standalone(scheduler.HandlerConfig{})}
+	return c.add
 }
 
-// collector fills one batch after another. It has no goroutine: a batch is run by
-// the call that brings its last message or, when the wait is over, by that of its first.
+// collector has the scheduler put messages into batches. It has no goroutine: a batch is run by the call that has brought its first message.
 type collector struct {
-	Batch
-	handle BatchFunc
-	// running counts the batches that are with handle.
-	running               atomic.Int32
-	warnSmall, warnHeldUp sync.Once
-
-	mu   sync.Mutex
-	open *batch
+	batching scheduler.Batching
+	handle   BatchFunc
+	// enter is for a message that neither the preset nor Retry has given to a scheduler.
+	enter     func() *scheduler.Job
+	warnSmall sync.Once
 }
 
 func (c *collector) add(msg *message.Message) error {
-	if flow.AttemptsWatched(msg.Context()) {
+	ctx := msg.Context()
+	if flow.AttemptsWatched(ctx) {
 		return Permanent(errUnderInbox)
 	}
 	state := cmp.Or(attempt.Enclosing(msg), &unmanaged)
-	this := &member{msg: msg, timeout: flow.TimeLeft(msg.Context()), isUnavailable: state.IsUnavailable}
-	b, first, full := c.join(this, c.sizeFor(state))
-	if full {
-		c.run(b)
-		return this.result()
+	c.checkCapacity(state)
+	job := state.Job
+	if job == nil {
+		job = c.enter()
+		defer job.Exit()
+		job.Request(ctx, nil, false, false)
 	}
 
-	state.Place.Yield()
-	if first {
-		select {
-		case <-b.closed:
-		case <-time.After(c.Wait):
-		case <-state.Stopping:
-		case <-msg.Context().Done():
-		}
-		c.flush(b, state)
+	this := &member{msg: msg, timeout: flow.TimeLeft(ctx), isUnavailable: state.IsUnavailable}
+	if !job.Collect(ctx, state.Stopping, &c.batching, this, c.run) {
+		return context.Canceled
 	}
-	<-b.done
 	return this.result()
 }
 
 // unmanaged stands in for the State of a message that no middleware of Spillway's has had. It is only read.
-var unmanaged = attempt.State{Place: attempt.NoPlace{}, Reporter: attempt.NewReporter(nil, nil)}
+var unmanaged attempt.State
 
-func (c *collector) sizeFor(state *attempt.State) int {
-	switch {
-	case state.Alone:
-		return 1
-	case state.Capacity == 0 || state.Capacity >= c.Size:
-		return c.Size
+func (c *collector) checkCapacity(state *attempt.State) {
+	if state.Capacity == 0 || state.Capacity >= c.batching.Size {
+		return
 	}
 	c.warnSmall.Do(func() {
 		state.Reporter.Logger.Error("Batches are smaller than their size",
 			fmt.Errorf("the size is %d, but the handler gets %d at a time: it needs Preset.NewSubscriber, a larger prefetch "+
-				"and, with acknowledge-mode none, as large a concurrency", c.Size, state.Capacity),
+				"and, with acknowledge-mode none, as large a concurrency", c.batching.Size, state.Capacity),
 			watermill.LogFields{"handler_name": state.Handler})
 	})
-	return state.Capacity
 }
 
-func (c *collector) join(m *member, size int) (b *batch, first, full bool) {
-	if size == 1 {
-		return newBatch(m), true, true
+func (c *collector) run(collected []any) {
+	members := make([]*member, len(collected))
+	for i, m := range collected {
+		members[i] = m.(*member)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.open == nil {
-		c.open = newBatch(slices.Grow([]*member{m}, size)...)
-		return c.open, true, false
-	}
-	b = c.open
-	if b.members = append(b.members, m); len(b.members) >= size {
-		c.open = nil
-		close(b.closed)
-	}
-	return b, false, c.open == nil
-}
-
-// flush runs a batch that is not full, unless it fills first.
-func (c *collector) flush(b *batch, state *attempt.State) {
-	if flow.Closed(b.closed) {
-		return
-	}
-	c.awaitPlace(state)
-	c.mu.Lock()
-	stillOpen := c.open == b
-	if stillOpen {
-		c.open = nil
-	}
-	c.mu.Unlock()
-
-	if stillOpen {
-		c.run(b)
-	} else {
-		state.Place.Yield()
-	}
-}
-
-// awaitPlace does not wait for ever, because the places may be held by messages
-// that wait in middleware for something that the batch's own have, such as a connection.
-func (c *collector) awaitPlace(state *attempt.State) {
-	place, resumed := state.Place, make(chan struct{})
-	go func() {
-		defer close(resumed)
-		place.Resume() // This fails in a drain, when no handler starts that could need the place.
-	}()
-	for flow.Sleep(placePatience, resumed) {
-		if c.running.Load() > 0 {
-			continue
-		}
-		c.warnHeldUp.Do(func() {
-			state.Reporter.Logger.Error("A batch is held up, and runs without a handler's place",
-				fmt.Errorf("none was free for %s: middleware after Spillway's may let fewer messages through at once than a batch holds", placePatience),
-				watermill.LogFields{"handler_name": state.Handler})
-		})
-		return
-	}
-}
-
-func (c *collector) run(b *batch) {
-	c.running.Add(1)
-	defer c.running.Add(-1)
-	b.run(c.handle)
+	narrowDown(c.handle, members)
 }

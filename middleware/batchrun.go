@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -20,12 +21,6 @@ type BatchErrors map[*message.Message]error
 
 func (e BatchErrors) Error() string { return fmt.Sprintf("%d of a batch's messages failed", len(e)) }
 
-type batch struct {
-	members []*member
-	// closed is closed when the batch is full, and done when every member has its err.
-	closed, done chan struct{}
-}
-
 // member is one attempt of one message.
 type member struct {
 	msg *message.Message
@@ -36,10 +31,6 @@ type member struct {
 	err           error
 }
 
-func newBatch(members ...*member) *batch {
-	return &batch{members: members, closed: make(chan struct{}), done: make(chan struct{})}
-}
-
 func (m *member) result() error {
 	if m.err == nil && attempt.IsManual(m.msg.Context()) {
 		m.msg.Ack()
@@ -47,22 +38,34 @@ func (m *member) result() error {
 	return m.err
 }
 
-func (b *batch) run(h BatchFunc) {
-	defer close(b.done)
-	// A message from a lost connection is back in its queue.
-	live := slices.DeleteFunc(b.members, func(m *member) bool {
-		if flow.Cancelled(m.msg.Context()) {
-			m.err = context.Canceled
-		}
-		return m.err != nil
-	})
-	if len(live) > 0 {
-		narrowDown(h, live)
-	}
-}
+func (m *member) isLost() bool { return flow.Cancelled(m.msg.Context()) }
 
 // narrowDown gives each member its error.
 func narrowDown(h BatchFunc, members []*member) {
+	// A message from a lost connection is back in its queue.
+	members = slices.DeleteFunc(slices.Clone(members), func(m *member) bool {
+		lost := m.isLost()
+		if lost {
+			m.err = cmp.Or(m.err, context.Canceled)
+		}
+		return lost
+	})
+	if len(members) == 0 {
+		return
+	}
+	switch assigned := callAndAssign(h, members); {
+	case members[0].isLost():
+		// The call had that message's context, so the failures of the others prove nothing.
+		narrowDown(h, slices.DeleteFunc(members, func(m *member) bool { return m.err == nil }))
+	case !assigned:
+		half := len(members) / 2
+		narrowDown(h, members[:half])
+		narrowDown(h, members[half:])
+	}
+}
+
+// callAndAssign calls h once, and gives each member an error. It reports false if that is the error of the batch, and may be another member's fault.
+func callAndAssign(h BatchFunc, members []*member) bool {
 	msgs := make([]*message.Message, len(members))
 	for i, m := range members {
 		msgs[i] = attempt.Clone(m.msg.Context(), m.msg)
@@ -71,24 +74,19 @@ func narrowDown(h BatchFunc, members []*member) {
 	err := markOutage(callBatch(h, members[0], slices.Clone(msgs)), members[0].isUnavailable)
 
 	mark := attempt.MarkOf(err)
-	holdsForAll := err == nil || mark.Directive == attempt.Unavailable || mark.Directive == attempt.Requeue
+	holdsForAll := err == nil || mark.Directive == attempt.Unavailable || mark.Directive == attempt.Requeue || mark.Directive == attempt.Postponed
 	if named, ok := onlyBatchErrors(err); ok && !holdsForAll && namesOnly(named, msgs) {
 		for i, m := range members {
 			if m.err = named[msgs[i]]; m.err != nil && mark.Directive != attempt.Unmarked {
 				m.err = mark.On(m.err)
 			}
 		}
-		return
+		return true
 	}
-	if holdsForAll || len(members) == 1 || flow.Cancelled(members[0].msg.Context()) {
-		for _, m := range members {
-			m.err = err
-		}
-		return
+	for _, m := range members {
+		m.err = err
 	}
-	half := len(members) / 2
-	narrowDown(h, members[:half])
-	narrowDown(h, members[half:])
+	return holdsForAll || len(members) == 1
 }
 
 // markOutage asks the classifier now. Left to each message's own attempt, that would come after all the halving.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/backoff"
-	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/internal/scheduler"
 )
 
 const defaultMaxAttempts = 3
@@ -74,20 +74,20 @@ func (r Retry) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		},
 		Timeout:       r.AttemptTimeout,
 		MaxRetryAfter: cmp.Or(r.MaxRetryAfter, attempt.DefaultMaxRetryAfter),
-		Breaker: outage.New(outage.Config{
-			ProbeInterval:    r.ProbeInterval,
-			MaxProbeInterval: r.MaxProbeInterval,
-			OnChange:         func(change outage.Change) { reporter.ReportPause(*handler.Load(), change) },
-		}),
 	}
+	own := scheduler.Standalone(scheduler.HandlerConfig{
+		Probes:  scheduler.ProbeWaits(r.ProbeInterval, r.MaxProbeInterval),
+		OnPause: func(change scheduler.PauseChange) { reporter.ReportPause(*handler.Load(), change) },
+	})
 
 	return func(msg *message.Message) ([]*message.Message, error) {
 		state, finish := attempt.Nested(attempt.Recovering(msg), msg, reporter)
 		defer finish()
-		handler.CompareAndSwap(nil, &state.Handler)
-		round := round
-		if state.Owner != nil {
-			round.Breaker = nil // The preset keeps the pause, where its log, its observers and its subscriber know of it.
+		// Under the preset the pause is the preset's, where its log, its observers and its subscriber know of it.
+		if state.Owner == nil {
+			handler.CompareAndSwap(nil, &state.Handler)
+			state.Job = own()
+			defer state.Job.Exit()
 		}
 		return round.Run(state, func(ctx context.Context) ([]*message.Message, error) { return state.Call(ctx, h) })
 	}

@@ -3,8 +3,8 @@ package preset
 import (
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/backoff"
-	"github.com/spillway/spillway/internal/outage"
 	"github.com/spillway/spillway/internal/pipeline"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -15,7 +15,8 @@ func (p Policy) with(h hooks) pipeline.Policy {
 		RequeuePause:   p.RequeuePause,
 		MaxAttempts:    1,
 		AttemptTimeout: p.Retry.AttemptTimeout,
-		Outage:         outage.Config{After: p.Outage.After, ProbeInterval: p.Outage.ProbeInterval, MaxProbeInterval: p.Outage.MaxProbeInterval},
+		PauseAfter:     p.Outage.After,
+		Probes:         scheduler.ProbeWaits(p.Outage.ProbeInterval, p.Outage.MaxProbeInterval),
 		RateLimit:      p.RateLimit,
 		IsPermanent:    h.classifier,
 		IsUnavailable:  h.outageClassifier,

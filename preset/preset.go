@@ -39,7 +39,6 @@ type Preset struct {
 
 	subscriptions, publishers health.Registry
 
-	gate  *consumer.Gate
 	group consumer.Group
 
 	noteNoRequeue, noteUnusedSettings sync.Once
@@ -60,7 +59,7 @@ func New(config amqp.Config, settings Settings, logger watermill.LoggerAdapter, 
 	if err := validateConfig(config); err != nil {
 		return nil, err
 	}
-	p := &Preset{setup: checked, logger: cmp.Or[watermill.LoggerAdapter](logger, watermill.NopLogger{}), gate: consumer.NewGate()}
+	p := &Preset{setup: checked, logger: cmp.Or[watermill.LoggerAdapter](logger, watermill.NopLogger{})}
 	p.source = p.newSource(config)
 	if p.address, err = p.source.dial.Address(); err != nil {
 		return nil, err
@@ -105,6 +104,7 @@ func (p *Preset) Close() error {
 	p.declaring.Close()
 	p.closers.Wait()
 	p.parking.Close()
+	p.pipeline.Scheduler.Close()
 	return nil
 }
 

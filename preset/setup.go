@@ -76,7 +76,7 @@ func (s setup) checkOrder() error {
 	if !some {
 		return nil
 	}
-	if s.settings.CrashLimit > 0 {
+	if all && s.settings.CrashLimit > 0 {
 		return errors.New("crash-limit cannot be used: it runs redelivered messages out of order")
 	}
 	var problem error
@@ -145,7 +145,8 @@ func (s setup) stockWork(queue string, arguments amqp091.Table) topology.Work {
 // ownWork describes a queue that a Subscriber consumes.
 func (s setup) ownWork(queue string, arguments amqp091.Table) topology.Work {
 	work := s.stockWork(queue, arguments)
-	work.Ordered, work.CrashLimit, work.BrokerReject = s.orderOf(queue) != nil, s.settings.CrashLimit > 0, s.settings.BrokerReject
+	work.Ordered, work.BrokerReject = s.orderOf(queue) != nil, s.settings.BrokerReject
+	work.CrashLimit = s.settings.CrashLimit > 0 && !work.Ordered
 	work.HoldKeys, work.Partitions = s.holdKeysOf(queue), s.partitionsOf(queue)
 	return work
 }

@@ -181,10 +181,9 @@ func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic s
 		DrainTimeout:       p.settings.DrainTimeout,
 		FinishOnDisconnect: p.settings.FinishOnDisconnect,
 		CutShort:           p.open.Done(),
+		CrashLimit:         p.settings.CrashLimit,
+		MayCount:           p.settings.Topology.Declare,
 	}
 	c.Consume.Qos.PrefetchCount = max(cmp.Or(own.Prefetch, c.Consume.Qos.PrefetchCount, boundedPrefetch), c.Concurrency)
-	if p.settings.CrashLimit > 0 {
-		c.CrashLimit = &consumer.CrashLimit{Limit: p.settings.CrashLimit, Gate: p.gate, MayCount: p.settings.Topology.Declare}
-	}
 	return c
 }

@@ -27,12 +27,13 @@ type broker struct {
 
 	messages      chan *message.Message
 	closeMessages func()
+	returned      chan struct{}
 	// next is the delivery to come, if there is one. Deliveries take turns, so it needs no lock.
 	next *amqp091.Delivery
 }
 
 func newBroker(subscription bridge.Subscription, clock *clock) *broker {
-	b := &broker{orderBy: subscription.OrderBy, clock: clock, messages: make(chan *message.Message)}
+	b := &broker{orderBy: subscription.OrderBy, clock: clock, messages: make(chan *message.Message), returned: make(chan struct{})}
 	b.closeMessages = sync.OnceFunc(func() { close(b.messages) })
 	b.queue = pipeline.NewQueue(subscription.Plan, b, watermill.NopLogger{})
 	return b
@@ -71,8 +72,7 @@ func (b *broker) deliver(ctx context.Context, raw amqp091.Delivery) (acked bool)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 
-	intake := intake{ended: make(chan struct{})}
-	d := &pipeline.Delivery{Raw: raw, Queue: b.queue, Intake: intake, Stopping: ctx.Done(), Alone: true}
+	d := &pipeline.Delivery{Raw: raw, Queue: b.queue, OnOwnChannel: true, Stopping: ctx.Done(), Capacity: 1}
 	d.Decode(amqp.DefaultMarshaler{})
 	if b.orderBy != nil {
 		d.Key(b.orderBy, amqp.DefaultMarshaler{})
@@ -80,7 +80,7 @@ func (b *broker) deliver(ctx context.Context, raw amqp091.Delivery) (acked bool)
 	d.Attach(live)
 
 	b.messages <- d.Message
-	<-intake.ended
+	<-b.returned
 	select {
 	case <-d.Message.Acked():
 	case <-d.Message.Nacked():
@@ -102,12 +102,10 @@ func (b *broker) enqueue(to topology.Endpoint, msg amqp091.Publishing) {
 	b.next = &amqp091.Delivery{RoutingKey: to.Work, Headers: msg.Headers, DeliveryMode: msg.DeliveryMode, Body: msg.Body}
 }
 
-// intake tells when the pipeline is done with a delivery, which can be after its ack.
-type intake struct {
-	pipeline.PlainIntake
-	ended chan struct{}
+// noteReturn goes around the pipeline's middleware, which can return after the message's ack.
+func (b *broker) noteReturn(h message.HandlerFunc) message.HandlerFunc {
+	return func(msg *message.Message) ([]*message.Message, error) {
+		defer func() { b.returned <- struct{}{} }()
+		return h(msg)
+	}
 }
-
-func (i intake) End() { close(i.ended) }
-
-func (intake) RejectOnAck() bool { return true }

@@ -13,10 +13,10 @@ type clock struct {
 
 func (c *clock) Now() time.Time { return c.advance(0) }
 
-func (c *clock) After(d time.Duration) <-chan time.Time {
-	elapsed := make(chan time.Time, 1)
-	elapsed <- c.advance(d)
-	return elapsed
+func (c *clock) AfterFunc(d time.Duration, f func()) (stop func() bool) {
+	c.advance(d)
+	go f()
+	return func() bool { return false }
 }
 
 func (c *clock) advance(d time.Duration) time.Time {

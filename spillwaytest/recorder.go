@@ -119,10 +119,12 @@ func (r *recorder) limitWaitForVerdict(msg *message.Message) {
 }
 
 func (r *recorder) Publish(_ string, messages ...*message.Message) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.result.Outputs = append(r.result.Outputs, messages...)
-	return nil
+	return pipeline.PublishOutputs(messages, func() error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.result.Outputs = append(r.result.Outputs, messages...)
+		return nil
+	})
 }
 
 func (*recorder) Close() error { return nil }

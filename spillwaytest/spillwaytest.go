@@ -100,7 +100,7 @@ func (k Kit) run(subscription bridge.Subscription, handler message.HandlerFunc, 
 	broker := newBroker(subscription, clock)
 
 	router := message.NewDefaultRouter(nil)
-	router.AddMiddleware(pipeline.New(config).Middleware, recorder.middleware)
+	router.AddMiddleware(broker.noteReturn, pipeline.New(config).Middleware, recorder.middleware)
 	router.AddMiddleware(k.Middleware...)
 	router.AddHandler(k.Handler, subscription.Plan.Queue, broker, "outputs", recorder, handler)
 	closed := make(chan error)

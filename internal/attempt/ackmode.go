@@ -22,9 +22,9 @@ func Manual(h message.HandlerFunc) message.HandlerFunc {
 
 		produced, err := c.run(h, msg)
 		if err == nil && !settled(twin) {
-			if s := Enclosing(msg); s != nil {
+			if s := Enclosing(msg); s != nil && s.Job != nil {
 				s.verdictAwaited = true
-				s.Place.Yield()
+				s.Job.AwaitVerdict()
 			}
 			select {
 			case <-twin.Acked():
@@ -81,19 +81,4 @@ func (v *manualVerdict) rejection() error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.reason
-}
-
-// AckFirst bounds the calls of a handler whose messages are acked before it runs. Its capacity is the limit.
-type AckFirst chan struct{}
-
-// Run waits for room, acks msg, and calls handle with a context that the ack does not end, as a subscriber's would.
-func (running AckFirst) Run(ctx context.Context, msg *message.Message, handle Try) ([]*message.Message, error) {
-	select {
-	case running <- struct{}{}:
-		defer func() { <-running }()
-	case <-ctx.Done():
-		return nil, Requeue.On(ctx.Err())
-	}
-	msg.Ack()
-	return handle(context.WithoutCancel(ctx))
 }

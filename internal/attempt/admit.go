@@ -2,128 +2,96 @@ package attempt
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/flow"
-	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/internal/scheduler"
 )
 
-// admit waits for all that an attempt needs: the end of a pause, its turn under the rate limit, and a handler's place.
+// admitted makes one attempt when the scheduler allows it, and returns the scheduler's ruling on it.
 // It reports false if a shutdown comes first.
-func (r *Round) admit(s *State, first bool) (outage.Ticket, bool) {
-	for {
-		ticket, ok := r.enter(s, first)
-		if !ok {
-			return ticket, false
-		}
-		ok = r.takePlace(s, ticket)
-		if ok && !r.stale(ticket) {
-			return ticket, true
-		}
-		if r.Breaker != nil {
-			r.Breaker.Leave(ticket, outage.Result{})
-		}
-		if !ok {
-			return ticket, false
-		}
+func (s *State) admitted(first bool, attempt func() error) (_ scheduler.Ruling, ran bool) {
+	if s.detached {
+		_ = attempt() // A publish is no call of the handler.
+		return scheduler.Charge, true
 	}
+	job, ctx, msg := s.Job, s.scope.Context, s.Message
+	granted, limited := job.Request(ctx, s.Stopping, flow.Closed(msg.Acked()), first)
+	if !granted {
+		return scheduler.Charge, false
+	}
+	if s.withinCall {
+		_ = attempt()
+		return scheduler.Charge, true
+	}
+	if limited {
+		// A handler that ignores the loss of its delivery would keep all others waiting.
+		defer context.AfterFunc(ctx, func() {
+			if isLost(ctx, msg) {
+				job.Release()
+			}
+		})()
+	}
+	err := attempt()
+	return job.Finish(scheduler.Result{
+		Evidence:     s.evidenceOf(err),
+		Message:      s.Delivered,
+		Err:          err,
+		RetryAfter:   retryAfter(err),
+		CanMakeWay:   s.CanMakeWay,
+		FirstFailure: s.FirstFailedAt.IsZero(),
+		ProbedAt:     s.ProbedAt,
+	}), true
 }
 
-func (r *Round) enter(s *State, first bool) (outage.Ticket, bool) {
-	if r.Breaker == nil {
-		return outage.Ticket{}, true
-	}
-	if ticket, ok := r.Breaker.TryEnter(); ok {
-		return ticket, true
-	}
-	defer s.notBusy()()
-	s.Place.Idle()
-	live, release := flow.WithoutDeadline(s.Context())
-	defer release()
-	return r.Breaker.Enter(live, s.Stopping, first)
-}
+func retryAfter(err error) time.Duration { return min(MarkOf(err).After, DefaultMaxRetryAfter) }
 
-func (r *Round) stale(ticket outage.Ticket) bool { return r.Breaker != nil && r.Breaker.Stale(ticket) }
-
-// takePlace waits for a turn under the rate limit, and then for a handler's place.
-func (r *Round) takePlace(s *State, ticket outage.Ticket) bool {
-	if r.Limiter == nil {
-		return s.Place.Resume()
-	}
-	defer s.notBusy()()
-	if !r.Limiter.lock(s) {
-		return false
-	}
-	defer r.Limiter.unlock()
-	// A turn for a ticket from before a pause would be wasted, and hold up the probe.
-	return r.stale(ticket) || r.Limiter.awaitTurn(s) && s.Place.Resume()
-}
-
-// notBusy stops the time that Busy returns, and restart starts it from zero.
-func (s *State) notBusy() (restart func()) {
-	s.busySince.Store(0)
-	return func() { s.busySince.Store(time.Now().UnixNano()) }
-}
-
-// returnIfLost hands back the ticket of a probe, or of a call in the ramp-up, as soon as its delivery is lost.
-// A handler that ignores its context would otherwise keep all others waiting. returned ends the watch, and reports whether it did that.
-func (r *Round) returnIfLost(s *State, ticket outage.Ticket) (returned func() bool) {
-	if !ticket.Limited() {
-		return func() bool { return false }
-	}
-	ctx, msg, breaker := s.scope.Context, s.Message, r.Breaker
-	var taken atomic.Bool
-	stop := context.AfterFunc(ctx, func() {
-		if isLost(ctx, msg) && !taken.Swap(true) {
-			breaker.Leave(ticket, outage.Result{})
-		}
-	})
-	return func() bool {
-		stop()
-		return taken.Swap(true)
-	}
-}
-
-// isLost reports whether a message has gone back to its queue. A subscriber also cancels the context of one that has been acked.
+// isLost reports whether a message has gone back to its queue. A subscriber also cancels the context of a message that has been acked.
 func isLost(ctx context.Context, msg *message.Message) bool {
 	return flow.Cancelled(ctx) && !flow.Closed(msg.Acked())
 }
 
-// leave tells the breaker how an attempt has ended.
-func (r *Round) leave(s *State, ticket outage.Ticket, err error) outage.Action {
-	if r.Breaker == nil {
-		return outage.Charge
-	}
-	return r.Breaker.Leave(ticket, outage.Result{
-		Evidence:     evidenceOf(s, err),
-		Message:      s.Delivered,
-		Err:          err,
-		RetryAfter:   min(MarkOf(err).After, DefaultMaxRetryAfter),
-		CanMove:      s.CanMove,
-		FirstFailure: s.FirstFailedAt.IsZero(),
-		ProbedAt:     s.ProbedAt,
-	})
-}
-
-func evidenceOf(s *State, err error) outage.Evidence {
+func (s *State) evidenceOf(err error) scheduler.Evidence {
 	if err == nil {
-		return outage.Succeeded
+		return scheduler.Succeeded
 	}
 	if isLost(s.Context(), s.Message) {
-		return outage.Nothing
+		return scheduler.Nothing
 	}
 	switch MarkOf(err).Directive {
 	case Unavailable:
-		return outage.Unavailable
+		return scheduler.Unavailable
 	case Requeue:
-		return outage.Requeued
+		return scheduler.Requeued
 	case Unmarked, RetryLater:
 		if !flow.Closed(s.Stopping) {
-			return outage.Failed
+			return scheduler.Failed
 		}
 	}
-	return outage.Nothing
+	return scheduler.Nothing
+}
+
+// Wait makes a pause that is not one between attempts, and reports false if a shutdown came first.
+func (s *State) Wait(d time.Duration) bool { return s.backOff(d, scheduler.BeforeRequeue) }
+
+func (s *State) backOff(d time.Duration, kind scheduler.Backoff) bool {
+	if d > 0 && (s.Job == nil || !s.Job.BackOff(s.Context(), s.Stopping, d, kind)) {
+		s.sleep(d)
+	}
+	return !s.ShuttingDown()
+}
+
+// sleep is the wait of a message that the scheduler does not have.
+func (s *State) sleep(d time.Duration) {
+	live, release := flow.WithoutDeadline(s.Context())
+	defer release()
+	over := make(chan struct{})
+	defer s.Clock.AfterFunc(d, func() { close(over) })()
+	select {
+	case <-over:
+	case <-live.Done():
+	case <-s.Stopping:
+	}
 }

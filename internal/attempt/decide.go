@@ -37,7 +37,7 @@ func (r *Recovery) Decide(s *State, err error) Event {
 	// During a drain the context is live, but a passing failure may well be the shutdown's doing.
 	case cancelled, mark.Directive != NoRetry && s.ShuttingDown():
 		event.Outcome = recoverer.Interrupted
-	case mark.Directive == Requeue, mark.Directive == Unavailable:
+	case mark.Directive == Requeue, mark.Directive == Unavailable, mark.Directive == Postponed:
 		event.Outcome, event.Wait = recoverer.Requeued, r.RequeuePause
 	default:
 		return r.Recover(s, err)
@@ -81,7 +81,7 @@ func (r *Recovery) Recover(s *State, err error) Event {
 	case event.Outcome == recoverer.Delayed:
 		event.Kind = ""
 	case event.Outcome == recoverer.Requeued:
-		event.Wait = max(r.RequeuePause, min(mark.After, DefaultMaxRetryAfter))
+		event.Wait = max(r.RequeuePause, retryAfter(err))
 	}
 	return event
 }

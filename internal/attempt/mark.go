@@ -18,11 +18,19 @@ const (
 	Unmarked
 	RetryLater
 	NoRetry
+	// Postponed is Spillway's own: see Postpone.
+	Postponed
 	Unavailable
 	Requeue
 )
 
-// Mark is a directive, with the wait that goes with RetryLater.
+// Postpone marks the error of a call that had to wait for something that is no fault of its message, such as a lock.
+// The call is not charged, and pauses nothing. The message keeps its key, gives up its slot, and is called again after the wait.
+func Postpone(err error, wait time.Duration) error {
+	return Mark{Directive: Postponed, After: max(wait, time.Millisecond)}.On(err)
+}
+
+// Mark is a directive, with the wait that goes with RetryLater and Postponed.
 type Mark struct {
 	Directive Directive
 	After     time.Duration

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/guard"
-	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/text"
 	"github.com/spillway/spillway/recoverer"
 )
@@ -42,7 +43,10 @@ func NewReporter(observe func(Event), logger watermill.LoggerAdapter) *Reporter 
 }
 
 // Report tells of a retry or an outcome of the delivery.
-func (s *State) Report(event Event) {
+func (s *State) Report(event Event) { s.Reporter.tell(s.Context(), s.record(event)) }
+
+// record completes an event, and puts it into the trace and the log.
+func (s *State) record(event Event) Event {
 	event.Message, event.Handler = s.Delivered, s.Handler
 	// When only the outputs are retried, the attempt's span lasts until they have an outcome.
 	if !s.detached || event.Outcome != recoverer.Retried {
@@ -52,7 +56,31 @@ func (s *State) Report(event Event) {
 	if event.Err != nil || event.Attempts != 1 {
 		s.Reporter.log(event)
 	}
-	s.Reporter.tell(s.Context(), event)
+	return event
+}
+
+// ReportHandled is Report for a success that has no outputs, and that nothing but the ack follows.
+// That is the common case, so the observer gets no goroutine, and a copy that shares the message's payload.
+func (s *State) ReportHandled(event Event) {
+	r := s.Reporter
+	if r.observe == nil || s.handled.Metadata != nil {
+		s.Report(event)
+		return
+	}
+	event = s.record(event)
+	event.Message = &s.handled
+	s.handled.UUID, s.handled.Payload, s.handled.Metadata = s.Delivered.UUID, s.Delivered.Payload, make(message.Metadata, len(s.Delivered.Metadata))
+	maps.Copy(s.handled.Metadata, s.Delivered.Metadata)
+	s.handled.SetContext(s.Context())
+
+	goesOn := false
+	defer func() {
+		if !goesOn {
+			s.Message.Ack() // After a runtime.Goexit in the observer, the router settles nothing.
+		}
+	}()
+	guard.Run(func() error { r.observe(event); return nil }, func(err error) { r.logPanic(err, &event) })
+	goesOn = true
 }
 
 // StartSpan starts the span of the current attempt, unless tracer is nil. Report ends it.
@@ -71,7 +99,7 @@ func (s *State) finishSpan(event Event) {
 }
 
 // ReportPause tells that a handler's pause has begun or ended.
-func (r *Reporter) ReportPause(handler string, change outage.Change) {
+func (r *Reporter) ReportPause(handler string, change scheduler.PauseChange) {
 	event := Event{Outcome: recoverer.Resumed, Message: change.Message, Handler: handler, Err: change.Err}
 	fields := watermill.LogFields{"handler_name": handler}
 	if event.Message == nil {
@@ -98,7 +126,11 @@ func (r *Reporter) tell(ctx context.Context, event Event) {
 
 // callObserver is apart from tell so that an event is moved to the heap only if there is an observer.
 func (r *Reporter) callObserver(event Event) {
-	if err := guard.Call(func() error { r.observe(event); return nil }); err != nil {
+	r.logPanic(guard.Call(func() error { r.observe(event); return nil }), &event)
+}
+
+func (r *Reporter) logPanic(err error, event *Event) {
+	if err != nil {
 		r.Logger.Error("Observer panicked", guard.Loggable(err), event.fields())
 	}
 }

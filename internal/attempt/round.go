@@ -10,7 +10,7 @@ import (
 
 	"github.com/spillway/spillway/internal/backoff"
 	"github.com/spillway/spillway/internal/flow"
-	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -38,45 +38,38 @@ type Round struct {
 	// MaxRetryAfter is the longest wait that an error may ask for. One that asks for more ends the round.
 	MaxRetryAfter time.Duration
 
-	// These are optional.
-	Breaker *outage.Breaker
-	Limiter *Limiter
-	Tracer  Tracer
+	// Tracer is optional.
+	Tracer Tracer
 }
 
 // Run calls try until it succeeds, its error is not worth retrying, or the attempts are used up.
-func (r *Round) Run(s *State, try Try) ([]*message.Message, error) {
-	s.busySince.Store(time.Now().UnixNano())
-	defer s.busySince.Store(0)
-
-	var lastErr error
-	action := outage.Charge
-	for {
-		ticket, ok := r.admit(s, action == outage.WaitFirst)
-		if !ok {
-			return nil, Interruption(lastErr)
-		}
-		attempts := s.Attempts
-		s.Attempts++
-		s.InRound++
-		s.verdictAwaited = false
-		returned := r.returnIfLost(s, ticket)
-		produced, err := r.attempt(s, try)
-		if action = outage.Charge; !returned() {
-			action = r.leave(s, ticket, err)
-		}
-		if err == nil {
+func (r *Round) Run(s *State, try Try) (produced []*message.Message, err error) {
+	for ruling := scheduler.Charge; ; {
+		attempts, ran := s.Attempts, false
+		ruling, ran = s.admitted(ruling == scheduler.WaitFirst, func() error {
+			s.Attempts++
+			s.InRound++
+			s.verdictAwaited = false
+			produced, err = r.attempt(s, try)
+			return err
+		})
+		switch {
+		case !ran:
+			return nil, Interruption(err)
+		case err == nil:
 			return produced, nil
 		}
-		lastErr = err
 
-		acked := flow.Closed(s.Message.Acked())
-		if action != outage.Charge && action != outage.Park && !acked {
+		mark, acked := MarkOf(err), flow.Closed(s.Message.Acked())
+		if mark.Directive == Postponed || ruling != scheduler.Charge && ruling != scheduler.Park && !acked {
 			s.finishSpan(Event{Outcome: recoverer.Paused, Attempts: s.Attempts, Err: err})
 			s.Attempts = attempts // Middleware inside may have added its own.
 			s.InRound--
-			if action == outage.MoveOn {
+			if ruling == scheduler.MakeWay {
 				return nil, errors.Join(ErrFailedProbe, err)
+			}
+			if mark.Directive == Postponed && !s.backOff(mark.After, scheduler.Postponed) {
+				return nil, Interruption(err)
 			}
 			continue
 		}
@@ -84,21 +77,21 @@ func (r *Round) Run(s *State, try Try) ([]*message.Message, error) {
 		if s.FirstFailedAt.IsZero() {
 			s.FirstFailedAt = s.Clock.Now()
 		}
-		if action == outage.Park {
+		if ruling == scheduler.Park {
 			return nil, NoRetry.On(err)
 		}
 		// The handler may still be at work on a message that it has kept, so that ends the round.
 		if rest := s.InRound % r.MaxAttempts; s.verdictAwaited && rest > 0 {
 			s.InRound += r.MaxAttempts - rest
 		}
-		wait, again := r.next(s.InRound, MarkOf(err))
+		wait, again := r.next(s.InRound, mark)
 		if !again || acked {
 			return nil, err
 		}
 		if !s.ShuttingDown() {
 			s.Report(Event{Outcome: recoverer.Retried, Attempts: s.Attempts, Err: err, Wait: wait})
 		}
-		if !s.Wait(wait) {
+		if !s.backOff(wait, scheduler.BetweenAttempts) {
 			return nil, Interruption(err)
 		}
 	}

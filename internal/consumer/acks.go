@@ -22,6 +22,8 @@ const (
 type acks struct {
 	// run is how many acks are worth a frame.
 	prefetch, run int
+	// queued, if set, returns how many of the open messages are only waiting for a slot.
+	queued func() int
 
 	// writing keeps frames in order: an ack that spans a tag must not overtake that tag's own. It is taken before mu.
 	writing sync.Mutex
@@ -84,6 +86,14 @@ func (a *acks) reject(tag uint64, requeue bool) {
 	a.untrack(tag)
 }
 
+// nack returns a message that has not failed.
+func (a *acks) nack(tag uint64) {
+	_ = a.wire.Nack(tag, false, true)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.untrack(tag)
+}
+
 // flush sends every ack.
 func (a *acks) flush() { a.send(0) }
 
@@ -119,7 +129,11 @@ func (a *acks) takeDue(patience time.Duration) (covered, single []uint64) {
 	})
 	slices.Sort(covered)
 	// Waiting acks must leave room in the prefetch, or handlers would stand idle.
-	maxWaiting := max(a.prefetch-len(a.open), 0) / 2
+	room := a.prefetch - len(a.open)
+	if len(a.due) > 0 && a.queued != nil {
+		room += a.queued()
+	}
+	maxWaiting := max(room, 0) / 2
 	for len(a.due) > maxWaiting || len(a.due) > 0 && now.Sub(a.due[0].since) >= patience {
 		single, a.due = append(single, a.due[0].tag), a.due[1:]
 	}
@@ -135,7 +149,18 @@ func (a *acks) unsettled() int {
 	return len(a.open)
 }
 
+func (a *acks) isOpen(tag uint64) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, open := slices.BinarySearch(a.open, tag)
+	return open
+}
+
 func (a *acks) untrack(tag uint64) {
+	if a.open[0] == tag {
+		a.open = a.open[1:]
+		return
+	}
 	i, _ := slices.BinarySearch(a.open, tag)
 	a.open = slices.Delete(a.open, i, i+1)
 }

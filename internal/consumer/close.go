@@ -1,13 +1,12 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/spillway/spillway/internal/flow"
 )
 
 const (
@@ -15,8 +14,6 @@ const (
 	emptyAfter = 100 * time.Millisecond
 	// ackPatience is how long a queue that is not empty gets to take the last acks.
 	ackPatience = 2 * time.Second
-	// returnPatience is how long a queue gets to notice that a consumer has gone.
-	returnPatience = 500 * time.Millisecond
 )
 
 // close sends the last acks, and gives everything else back to the queue.
@@ -31,12 +28,12 @@ func (n *session) close() {
 		if n.Queue.RetriesInPlace() {
 			return n.channel.Close()
 		}
-		nearLimit := slices.DeleteFunc(leftovers, func(d amqp.Delivery) bool { return !n.Queue.NearLimit(d.Headers) })
+		anyNearLimit := slices.ContainsFunc(leftovers, func(raw amqp.Delivery) bool { return n.isNearLimit(&raw) })
 		// From this version on, a nack does not count toward the delivery limit.
 		nackIsFree := n.link.AtLeast(4, 3)
 		// A closed channel forgets the acks that a quorum queue has not taken yet. A cancel waits for them.
-		if (len(nearLimit) > 0 || nackIsFree || n.mayHaveAcksPending()) && n.channel.Cancel(n.tag, false) == nil {
-			n.renew(nearLimit)
+		if (anyNearLimit || nackIsFree || n.mayHaveAcksPending()) && n.cancelConsumer() == nil {
+			n.renew(leftovers, n.isNearLimit)
 			if nackIsFree {
 				_ = n.channel.Nack(0, true, true)
 			}
@@ -45,27 +42,11 @@ func (n *session) close() {
 	})
 }
 
-// closeForSuccessor is close, but also waits until the queue has its messages back, so that the next session gets them first.
-// A quorum queue learns of a closed channel only afterwards.
-func (n *session) closeForSuccessor(ctx context.Context) {
-	before, err := n.count(ctx)
-	n.close()
-	if n.acks.unsettled() == 0 {
-		return
-	}
-	for deadline := time.Now().Add(returnPatience); err == nil && time.Now().Before(deadline); {
-		var now amqp.Queue
-		if now, err = n.count(ctx); now.Consumers < before.Consumers || !flow.Sleep(returnPatience/50, ctx.Done()) {
-			return
-		}
-	}
-}
-
 // count returns how many messages are ready in the queue, and how many consumers it has.
-func (s *Subscription) count(ctx context.Context) (amqp.Queue, error) {
+func (f *feed) count(ctx context.Context) (amqp.Queue, error) {
 	counts := make(chan amqp.Queue, 1)
-	if err := s.connection.Do(ctx, func(channel *amqp.Channel) error {
-		queue, err := channel.QueueDeclarePassive(s.Queue.Queue, false, false, false, false, nil)
+	if err := f.connection.Do(ctx, func(channel *amqp.Channel) error {
+		queue, err := channel.QueueDeclarePassive(f.name, false, false, false, false, nil)
 		counts <- queue
 		return err
 	}); err != nil {
@@ -93,33 +74,42 @@ func (n *session) queueIsBehind(ctx context.Context) bool {
 func (n *session) leftovers() []amqp.Delivery {
 	ctx, cancel := context.WithTimeout(context.Background(), ackPatience)
 	defer cancel()
-	n.mu.Lock()
-	leftovers := slices.Clone(n.unhandled)
-	n.mu.Unlock()
-	for n.acks.unsettled() < n.prefetch {
+	for more := true; more && n.acks.unsettled() < n.prefetch; {
 		select {
-		case delivery, ok := <-n.deliveries:
-			if !ok {
-				return leftovers
+		case raw, open := <-n.deliveries:
+			if more = open; open {
+				n.acks.track(raw.DeliveryTag)
+				n.keep(raw)
 			}
-			n.acks.track(delivery.DeliveryTag)
-			leftovers = append(leftovers, delivery)
 		case <-time.After(emptyAfter):
-			if !n.queueIsBehind(ctx) {
-				return leftovers
-			}
+			more = n.queueIsBehind(ctx)
 		}
 	}
-	return leftovers
+	return n.takeUnhandled()
 }
 
-// renew replaces with fresh copies the messages that restarts have brought near a quorum queue's delivery limit.
-func (n *session) renew(nearLimit []amqp.Delivery) {
+func (n *session) keep(raw amqp.Delivery) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.unhandled = append(n.unhandled, raw)
+}
+
+// takeUnhandled returns them in their order of delivery.
+func (n *session) takeUnhandled() (unhandled []amqp.Delivery) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	unhandled, n.unhandled = n.unhandled, nil
+	slices.SortFunc(unhandled, func(a, b amqp.Delivery) int { return cmp.Compare(a.DeliveryTag, b.DeliveryTag) })
+	return unhandled
+}
+
+// isNearLimit reports whether restarts have brought a message near a quorum queue's delivery limit.
+func (n *session) isNearLimit(raw *amqp.Delivery) bool { return n.Queue.NearLimit(raw.Headers) }
+
+// renew replaces with fresh copies the messages that need it, and returns the others, and those for which that has failed.
+func (n *session) renew(unhandled []amqp.Delivery, needs func(*amqp.Delivery) bool) (rest []amqp.Delivery) {
 	defer n.acks.flush()
-	for _, raw := range nearLimit {
-		if n.undispatched(raw).Renew(context.Background()) != nil {
-			return
-		}
-		n.acks.ack(raw.DeliveryTag)
-	}
+	due := slices.DeleteFunc(slices.Clone(unhandled), func(raw amqp.Delivery) bool { return !needs(&raw) })
+	n.Queue.RenewAll(context.Background(), due, n.acks.ack)
+	return slices.DeleteFunc(unhandled, func(raw amqp.Delivery) bool { return !n.acks.isOpen(raw.DeliveryTag) })
 }

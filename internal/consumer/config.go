@@ -42,6 +42,8 @@ type Config struct {
 	// CutShort ends a drain at once.
 	CutShort <-chan struct{}
 
-	// CrashLimit is nil if that is off.
-	CrashLimit *CrashLimit
+	// CrashLimit is 0 if that is off.
+	CrashLimit int
+	// MayCount is true if the user has the configure permission, which some brokers want for telling a queue's depth.
+	MayCount bool
 }

@@ -2,116 +2,127 @@ package consumer
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/flow"
-	"github.com/spillway/spillway/internal/outage"
 	"github.com/spillway/spillway/internal/pipeline"
+	"github.com/spillway/spillway/internal/scheduler"
 )
 
-// delivery is a message on its way to a handler, and the pipeline.Intake of that message.
+// delivery is a message from its arrival to its verdict. The router may get it more than once in that time, as another pipeline.Delivery.
 type delivery struct {
-	pipeline.Delivery
+	*pipeline.Delivery
+	first   pipeline.Delivery
+	job     scheduler.Job
 	session *session
-	// suspect is true for a message from the side queue of the crash limit.
-	suspect bool
-	// releaseKey, if set, lets the next message with the same key start.
-	releaseKey func()
-	cancel     context.CancelFunc
 
-	mu sync.Mutex
-	// placed is true while it has a handler's place, and ended once it can have none.
-	placed, ended bool
-	// replaced is true if no worker waits for it to end, as once another has taken over from its own.
-	replaced bool
-	// begun is true once the pipeline has had it, and inPipeline while it has. progress, if set, is closed when either changes.
-	begun, inPipeline     bool
-	progress              chan struct{}
-	rejectOnAck, setAside bool
+	// dispatched is the pipeline.Delivery that the router has, for other goroutines to read. cancel ends its context.
+	dispatched atomic.Pointer[pipeline.Delivery]
+	cancel     context.CancelFunc
 }
 
-func (n *session) newDelivery(raw amqp.Delivery) *delivery {
-	d := &delivery{session: n}
-	d.Raw, d.Queue, d.Intake = raw, n.Queue, d
-	d.Stopping, d.Capacity = n.intake.Done(), n.Consume.Qos.PrefetchCount
-	d.Alone = n.prefetch < d.Capacity
+func (n *session) newDelivery(raw *amqp.Delivery) *delivery {
+	d := &delivery{session: n, cancel: func() {}}
+	d.use(&d.first, raw)
+	d.job.ID, d.job.Owner = d.RawID(), d
 	return d
 }
 
-// undispatched returns a delivery that is only to be copied.
-func (n *session) undispatched(raw amqp.Delivery) *pipeline.Delivery {
-	return &pipeline.Delivery{Raw: raw, Queue: n.Queue, Intake: pipeline.PlainIntake{}}
+func (d *delivery) use(next *pipeline.Delivery, raw *amqp.Delivery) {
+	n := d.session
+	next.Raw, next.Queue, next.Job, next.Source = *raw, n.Queue, &d.job, n.source
+	next.Stopping, next.Capacity, next.OnOwnChannel = n.intake.Done(), n.Consume.Qos.PrefetchCount, !n.forwarded
+	d.Delivery = next
 }
 
-// redelivery ends d, but for its key, and returns a fresh delivery of the same message.
-func (d *delivery) redelivery() *delivery {
-	next := d.session.newDelivery(d.Raw)
-	next.Raw.Redelivered, next.Fault = true, d.Fault
-	d.mu.Lock()
-	next.releaseKey, d.releaseKey = d.releaseKey, nil
-	d.mu.Unlock()
-	next.replaced = d.finish()
-	next.Decode(d.session.Marshaler)
+type verdict int
+
+const (
+	ack verdict = iota
+	reject
+	requeue
+	// blameless is for a message that goes back to its queue without having failed.
+	blameless
+	// again is for a message that the router must get once more from here.
+	again
+)
+
+// Carry takes the message to the router, and its verdict to the broker.
+func (d *delivery) Carry() (next scheduler.Carrier) {
+	n := d.session
+	v := d.deliver()
+	switch {
+	// Back at the head of the queue, the message would be the only probe for as long as it is requeued.
+	case v == requeue && n.takesOnlyProbes() && d.GiveWay(n.intake, time.Time{}):
+		v = ack
+	case v == again:
+		if d.redeliver() {
+			return nil
+		}
+		v = blameless
+	}
+	n.settle(d, v)
+	next = d.job.Leave(n.abandoned)
+	d.cancel()
+	n.busy.Done()
 	return next
 }
 
-// Begin keeps the delivery counted as running until End, even if its message is acked before that.
-func (d *delivery) Begin(breaker *outage.Breaker) {
-	if flow.Closed(d.Message.Acked()) {
-		d.session.ackedAhead.Store(true)
+// redeliver reports false if the intake has ended. Otherwise the delivery belongs to its next Carry.
+func (d *delivery) redeliver() bool {
+	previous, cancel := d.Delivery, d.cancel
+	defer cancel()
+	d.use(&pipeline.Delivery{Fault: previous.Fault}, &previous.Raw)
+	d.Raw.Redelivered = true
+	return d.job.Redispatch(d.session.abandoned)
+}
+
+// deliver hands the message to the router, and returns what to do with it.
+func (d *delivery) deliver() verdict {
+	n := d.session
+	if flow.Closed(d.Stopping) {
+		return blameless
 	}
-	d.session.follow(breaker)
-	d.setInPipeline(true)
-}
-
-func (d *delivery) End() { d.setInPipeline(false) }
-
-func (d *delivery) setInPipeline(in bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.begun, d.inPipeline = true, in
-	if d.progress != nil {
-		close(d.progress)
-		d.progress = nil
+	if d.Message == nil {
+		d.Decode(n.Marshaler)
 	}
-}
-
-// RejectOnAck refuses for a suspect, which the side queue would drop.
-func (d *delivery) RejectOnAck() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.rejectOnAck = !d.suspect && !flow.Closed(d.Message.Acked())
-	return d.rejectOnAck
-}
-
-func (d *delivery) rejects() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.rejectOnAck
-}
-
-func (d *delivery) SetAside() bool {
-	d.Yield()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !d.setAside && !d.ended && !d.suspect {
-		d.setAside = true
-		d.session.makeRoom(int(d.session.setAside.Add(1)))
+	acked := d.dispatch() && d.awaitVerdict()
+	switch {
+	case acked && d.Fault != nil && !d.AwaitClaim(n.Pipeline.RequeuePause()):
+		// Only a handler without the middleware acks a stand-in that it has not seen.
+		n.Logger.Error("Message requeued", d.NoMiddleware(), nil)
+	case acked && d.Rejected():
+		return reject
+	case acked:
+		return ack
 	}
-	return d.setAside
+	return d.afterNack()
 }
 
-// await reports whether the message is acked, once it has a verdict or the drain has given up on it.
-func (d *delivery) await() (acked bool) {
+func (d *delivery) dispatch() bool {
+	n := d.session
+	if d.Fault != nil && !n.awaitMiddleware() {
+		if !flow.Closed(d.Stopping) {
+			n.Logger.Error("Message requeued", d.NoMiddleware(), nil)
+		}
+		return false
+	}
+	if flow.Closed(n.Pipeline.InUse()) {
+		d.OwePause(n.Pipeline.RequeuePause())
+	}
+	var ctx context.Context
+	ctx, d.cancel = context.WithCancel(n.alive)
+	d.Attach(ctx)
+	d.dispatched.Store(d.Delivery)
 	select {
-	case <-d.Message.Acked():
-	case <-d.Message.Nacked():
-	case <-d.session.abandoned:
+	case n.out <- d.Message:
+		return true
+	case <-d.Stopping:
+		return false
 	}
-	return flow.Closed(d.Message.Acked())
 }
 
 // awaitMiddleware reports whether any handler has the middleware. The router adds it only after it has subscribed.
@@ -124,53 +135,56 @@ func (n *session) awaitMiddleware() bool {
 	return flow.Closed(n.Pipeline.InUse())
 }
 
-// awaitBegin reports whether the pipeline has had the message, which outer middleware may have acked on its way there.
-func (d *delivery) awaitBegin() bool {
-	begun := d.until(func() bool { return d.begun })
-	if begun == nil {
-		return true
+// awaitVerdict reports whether the message is acked, once it has a verdict or the drain has given up on it.
+func (d *delivery) awaitVerdict() (acked bool) {
+	select {
+	case <-d.Message.Acked():
+	case <-d.Message.Nacked():
+	case <-d.session.abandoned:
 	}
-	return !flow.Sleep(d.session.Pipeline.RequeuePause(), begun)
+	return flow.Closed(d.Message.Acked())
 }
 
-// until returns nil if reached holds, and otherwise a channel that is closed when the pipeline next begins or ends.
-func (d *delivery) until(reached func() bool) <-chan struct{} {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if reached() {
-		return nil
+// afterNack gives a failure that the pipeline has not seen, such as outer middleware's, the same care as its own:
+// a pause, and a requeue that neither uses up the delivery limit nor breaks the order.
+func (d *delivery) afterNack() verdict {
+	n, pause := d.session, d.OwedPause()
+	if n.Queue.RetriesInPlace() {
+		pause = max(pause, n.Pipeline.RequeuePause())
 	}
-	d.progress = make(chan struct{})
-	return d.progress
+	switch {
+	case flow.Closed(d.Stopping):
+		return blameless
+	case pause == 0:
+		return requeue
+	}
+	if d.job.Rest(); !flow.Sleep(pause, d.Stopping) {
+		return blameless
+	}
+	switch d.Requeue(n.intake) {
+	case pipeline.Copied:
+		return ack
+	case pipeline.InPlace:
+		return again
+	}
+	return requeue
 }
 
-// finish waits for the pipeline to be done, and ends the delivery. It reports whether its worker has been replaced.
-func (d *delivery) finish() (replaced bool) {
-	n := d.session
-	if done := d.until(func() bool { return !d.inPipeline }); done != nil {
-		select {
-		case <-done:
-		case <-n.abandoned:
+func (n *session) settle(d *delivery, v verdict) {
+	n.cancelBeforeGrowing()
+	switch v {
+	case ack:
+		n.acks.ack(d.Raw.DeliveryTag)
+		n.countSettled()
+		if !n.settledAny.Load() {
+			n.settledAny.Store(true)
 		}
+		if n.Queue.IsStream() {
+			n.offsets.settle(&d.Raw)
+		}
+	case reject, requeue:
+		n.acks.reject(d.Raw.DeliveryTag, v == requeue)
+	default:
+		n.giveBack(d.Raw)
 	}
-	if d.cancel != nil {
-		d.cancel()
-	}
-	n.active.remove(d)
-	return d.end()
-}
-
-// end gives up all that the delivery holds. It can be called more than once.
-func (d *delivery) end() (replaced bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.vacate()
-	if d.releaseKey != nil {
-		d.releaseKey()
-	}
-	if d.setAside {
-		d.session.setAside.Add(-1)
-	}
-	d.ended, d.releaseKey, d.setAside = true, nil, false
-	return d.replaced
 }

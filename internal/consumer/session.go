@@ -14,6 +14,7 @@ import (
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/scheduler"
 )
 
 // defaultConsumerTimeout is RabbitMQ's.
@@ -23,7 +24,7 @@ var errCancelled = errors.New("the broker cancelled the consumer")
 
 // session is the life of one channel. A verdict goes to the session of its delivery, and so dies with it.
 type session struct {
-	*Subscription
+	*feed
 
 	link       *broker.Link
 	channel    *amqp.Channel
@@ -32,8 +33,14 @@ type session struct {
 	openedAt   time.Time
 	deliveries <-chan amqp.Delivery
 	acks       *acks
-	suspects   *suspects
-	workers    sync.WaitGroup
+	source     *scheduler.Source
+	// suspects is nil without the crash limit.
+	suspects *suspects
+	// cancelConsumer can be called more than once.
+	cancelConsumer func() error
+	// busy counts the messages in the scheduler. idle is closed when none is left, and none can come.
+	busy sync.WaitGroup
+	idle chan struct{}
 
 	// intake ends when a drain begins, and alive, the parent of handlers' contexts, when it is over.
 	// Both end when the channel dies, at which lost is closed.
@@ -43,25 +50,24 @@ type session struct {
 	lost          chan struct{}
 	failOnce      sync.Once
 
-	// turn is held by the worker that is taking a delivery.
-	turn                    sync.Mutex
 	receivedAny, settledAny atomic.Bool
-	setAside                atomic.Int64
+	// retired is set once the next session has taken over, while this one still has messages with a handler.
+	retired atomic.Bool
 
 	mu sync.Mutex
 	// unhandled are the deliveries that go back when the channel is closed.
 	unhandled []amqp.Delivery
 }
 
-func (s *Subscription) openSession(ctx context.Context, prefetch int) (*session, error) {
-	link, err := s.connection.Link(ctx)
+func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) {
+	link, err := f.connection.Link(ctx)
 	if err != nil {
 		return nil, err
 	}
 	n := &session{
-		Subscription: s, link: link, prefetch: prefetch,
-		tag:  cmp.Or(s.Consume.Consumer, "spillway-"+watermill.NewShortUUID()),
-		lost: make(chan struct{}),
+		feed: f, link: link, prefetch: prefetch,
+		tag:  cmp.Or(f.Consume.Consumer, "spillway-"+watermill.NewShortUUID()),
+		lost: make(chan struct{}), idle: make(chan struct{}),
 	}
 	// What ctx interrupts goes on in the background, and may yet open a channel.
 	opened := make(chan *amqp.Channel, 1)
@@ -77,7 +83,7 @@ func (s *Subscription) openSession(ctx context.Context, prefetch int) (*session,
 	}
 	n.channel = <-opened
 	awaitEnd := notifyEnd(n.channel)
-	if err = s.Prepare(ctx, n.onChannel); err == nil {
+	if err = f.prepare(ctx, n.onChannel); err == nil {
 		err = link.BoundedBy(ctx, n.start)
 	}
 	if err != nil {
@@ -86,6 +92,12 @@ func (s *Subscription) openSession(ctx context.Context, prefetch int) (*session,
 	}
 
 	n.openedAt, n.acks = time.Now(), newAcks(n.channel, prefetch)
+	n.acks.queued = func() int { return f.scheduled.Count(scheduler.Queued) }
+	n.cancelConsumer = sync.OnceValue(func() error { return n.channel.Cancel(n.tag, false) })
+	n.source = f.scheduled.Open(prefetch)
+	if f.Queue.CrashLimit {
+		n.suspects = newSuspects(n)
+	}
 	n.intake, n.stopIntake = context.WithCancelCause(ctx)
 	n.alive, n.kill = context.WithCancel(context.WithoutCancel(ctx))
 	go func() { n.lose(awaitEnd()) }()
@@ -105,9 +117,9 @@ func (n *session) start() (err error) {
 	if n.Queue.IsStream() {
 		arguments = n.offsets.resume(arguments)
 	}
-	n.deliveries, err = n.channel.Consume(n.Queue.Queue, n.tag, false, consume.Exclusive, consume.NoLocal, false, arguments)
+	n.deliveries, err = n.channel.Consume(n.name, n.tag, false, consume.Exclusive, consume.NoLocal, false, arguments)
 	if err != nil {
-		return fmt.Errorf("cannot consume from queue %q: %w", n.Queue.Queue, err)
+		return fmt.Errorf("cannot consume from queue %q: %w", n.name, err)
 	}
 	return nil
 }
@@ -137,13 +149,25 @@ func (n *session) lose(cause error) {
 	}
 	var overdue []*delivery
 	if timedOut {
-		overdue = n.active.chargeOverdue(timeout)
+		overdue = n.chargeOverdue(timeout)
 	}
 	n.fail(cause, n.FinishOnDisconnect && len(overdue) == 0)
 	// Their handlers may never return, and must not keep others from running.
 	for _, d := range overdue {
-		d.end()
+		d.job.Evict()
 	}
+}
+
+// chargeOverdue returns the deliveries whose calls are to blame for the consumer timeout.
+// They include those of earlier sessions, because a handler that ignores its context keeps its slot when its channel is gone.
+func (f *feed) chargeOverdue(timeout time.Duration) (overdue []*delivery) {
+	for _, job := range f.scheduled.Jobs() {
+		d := job.Owner.(*delivery)
+		if dispatched := d.dispatched.Load(); d.session.feed == f && dispatched != nil && dispatched.ChargeTimeout(timeout) {
+			overdue = append(overdue, d)
+		}
+	}
+	return overdue
 }
 
 // fail ends the intake and, at once or after the drain timeout, the handlers' contexts.
@@ -163,24 +187,4 @@ func (n *session) fail(cause error, letFinish bool) {
 			}
 		}()
 	})
-}
-
-// spawn starts a goroutine that a drain waits for.
-func (n *session) spawn(work func()) {
-	n.workers.Add(1)
-	n.running.Go(func() {
-		defer n.workers.Done()
-		work()
-	})
-}
-
-// awaitWorkers waits until the session can be closed at no cost to a handler. It reports false if ctx ends first.
-func (n *session) awaitWorkers(ctx context.Context) bool {
-	select {
-	case <-whenDone(&n.workers):
-	case <-n.lost:
-	case <-ctx.Done():
-		return false
-	}
-	return true
 }

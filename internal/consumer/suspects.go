@@ -9,6 +9,7 @@ import (
 
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -20,24 +21,14 @@ const (
 	// it holds up new handlers for the running ones to end, if it has to look without knowing the depth.
 	pollInterval = 5 * time.Second
 	gateTimeout  = 100 * time.Millisecond
-	// stallNotice is how long a suspect holds up new handlers before the log says so.
-	stallNotice = 5 * time.Second
 	// reconnectGrace outlasts the time that a broker takes to notice a dead connection.
 	reconnectGrace = 2 * time.Minute
 )
 
-// CrashLimit finds the message that keeps killing the process.
+// suspects finds the message that keeps killing the process.
 //
 // A redelivered message may be the one, or may only have been prefetched beside it. It moves to a side queue, from
 // which messages are fetched one at a time while no other handler runs. A redelivery from there is a crash of its own.
-type CrashLimit struct {
-	Limit int
-	Gate  *Gate
-	// MayCount is true if the user has the configure permission, which some brokers want for telling a queue's depth.
-	MayCount bool
-}
-
-// suspects works off the side queue for one session.
 type suspects struct {
 	session *session
 	queue   string
@@ -49,15 +40,20 @@ func newSuspects(n *session) *suspects {
 	return &suspects{session: n, queue: n.Queue.Suspects().Queue, arrived: make(chan struct{}, 1)}
 }
 
+func isSuspect(raw *amqp.Delivery) bool {
+	_, handedBack := raw.Headers[header.Crashes]
+	return raw.Redelivered || handedBack
+}
+
 // detain moves a delivery to the side queue if it is a suspect. If it cannot, the message had better run than block the queue.
-func (s *suspects) detain(raw amqp.Delivery) bool {
-	crashes, handedBack := raw.Headers[header.Crashes]
-	if !raw.Redelivered && !handedBack {
+func (s *suspects) detain(raw *amqp.Delivery) bool {
+	if !isSuspect(raw) {
 		return false
 	}
 	s.announce()
 	defer s.announce()
-	if err := s.session.undispatched(raw).Detain(context.Background(), header.Count(crashes)); err != nil {
+	d := &pipeline.Delivery{Raw: *raw, Queue: s.session.Queue}
+	if err := d.Detain(context.Background(), header.Count(raw.Headers[header.Crashes])); err != nil {
 		s.session.Logger.Error("A redelivered message runs without the crash limit", err, nil)
 		return false
 	}
@@ -118,12 +114,12 @@ func (s *suspects) poll() error {
 	}
 }
 
-// tryNext runs the next suspect, if there is one. It holds the gate from before the fetch until the broker has
+// tryNext runs the next suspect, if there is one. Its job has the only slot from before the fetch until the broker has
 // the ack, but for the suspect's own waits, so that no other handler can crash while the message is unsettled.
 func (s *suspects) tryNext(expected bool) (more bool, err error) {
 	n := s.session
 	wait := n.intake
-	if n.CrashLimit.MayCount {
+	if n.MayCount {
 		if depth, err := s.depth(); depth == 0 {
 			return false, err
 		}
@@ -132,12 +128,16 @@ func (s *suspects) tryNext(expected bool) (more bool, err error) {
 		wait, cancel = context.WithTimeout(wait, gateTimeout)
 		defer cancel()
 	}
-	if !s.enterAlone(wait) {
+	d := n.newDelivery(&amqp.Delivery{})
+	// The side queue would drop a message that is rejected.
+	d.job.Suspect, d.OnOwnChannel = true, false
+	if !n.source.Arrive(&d.job) || !d.job.AwaitDispatch(wait.Done()) {
 		return false, nil
 	}
-	d := n.newDelivery(amqp.Delivery{})
-	d.suspect, d.placed, d.Alone = true, true, true
-	defer d.finish()
+	defer func() {
+		d.job.Leave(n.abandoned)
+		d.cancel()
+	}()
 
 	var found bool
 	err = n.link.Bounded(func() (err error) {
@@ -157,15 +157,6 @@ func (s *suspects) tryNext(expected bool) (more bool, err error) {
 		// An ack has no reply, but this does, and it comes after.
 		return s.channel.Qos(1, 0, false)
 	})
-}
-
-// enterAlone waits for the running handlers to end. No new one starts meanwhile, on any queue.
-func (s *suspects) enterAlone(ctx context.Context) bool {
-	n := s.session
-	defer time.AfterFunc(stallNotice, func() {
-		n.Logger.Info("No handler starts until the running ones have ended, because a redelivered message has to run alone", nil)
-	}).Stop()
-	return n.CrashLimit.Gate.enter(ctx, alone) == nil
 }
 
 func (s *suspects) depth() (int, error) {
@@ -195,17 +186,16 @@ func (s *suspects) try(d *delivery) (more bool, _ error) {
 	}
 
 	d.Raw.Redelivered = true
-	if crashes >= n.CrashLimit.Limit {
+	if crashes >= n.CrashLimit {
 		d.Fault = flow.Fault{Kind: recoverer.Crash, Err: fmt.Errorf(
 			"crash limit reached: the process died %d time(s) while this message ran alone", crashes)}
 	}
-	d.Decode(n.Marshaler)
-	switch v := n.deliver(d); {
+	switch v := d.deliver(); {
 	case v == ack:
 		return true, nil
 	case s.channel.IsClosed():
 		return false, amqp.ErrClosed
-	case v == requeue && crashes < n.CrashLimit.Limit && d.Renew(ctx) == nil:
+	case v == requeue && crashes < n.CrashLimit && d.Renew(ctx) == nil:
 		return true, nil
 	}
 	return true, d.Detain(ctx, crashes)

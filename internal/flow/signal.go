@@ -26,7 +26,8 @@ func Sleep(d time.Duration, stop <-chan struct{}) bool {
 // Clock is the time that a message's waits run on. The test kit has one that does not wait.
 type Clock interface {
 	Now() time.Time
-	After(d time.Duration) <-chan time.Time
+	// AfterFunc calls f on another goroutine, unless stop is called first.
+	AfterFunc(d time.Duration, f func()) (stop func() bool)
 }
 
 // SystemClock is the real time.
@@ -35,5 +36,7 @@ type SystemClock struct{}
 // Now is [time.Now].
 func (SystemClock) Now() time.Time { return time.Now() }
 
-// After is [time.After].
-func (SystemClock) After(d time.Duration) <-chan time.Time { return time.After(d) }
+// AfterFunc is [time.AfterFunc].
+func (SystemClock) AfterFunc(d time.Duration, f func()) (stop func() bool) {
+	return time.AfterFunc(d, f).Stop
+}

@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"cmp"
 	"sync"
 	"time"
 
@@ -10,7 +9,7 @@ import (
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/backoff"
 	"github.com/spillway/spillway/internal/flow"
-	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -35,8 +34,10 @@ type Policy struct {
 	Stateful     bool
 	DelayedRetry []time.Duration
 
-	Outage    outage.Config
-	RateLimit float64
+	// PauseAfter and Probes go to the scheduler, which explains them.
+	PauseAfter int
+	Probes     backoff.Exponential
+	RateLimit  float64
 
 	Recoverer, PoisonRecoverer recoverer.Recoverer
 	// These are optional.
@@ -57,12 +58,15 @@ type Config struct {
 	ForeignQueue func(topic string) *Queue
 
 	Logger watermill.LoggerAdapter
-	// Clock is optional.
+	// Clock is optional. No message is overdue on any other than the real one.
 	Clock flow.Clock
 }
 
 // Pipeline serves all the handlers of a preset. It is safe for concurrent use.
 type Pipeline struct {
+	// Scheduler decides which message runs, for all of the preset's queues.
+	Scheduler *scheduler.Scheduler
+
 	config    Config
 	inUse     chan struct{}
 	markInUse func()
@@ -73,8 +77,14 @@ type Pipeline struct {
 
 // New returns a Pipeline.
 func New(config Config) *Pipeline {
-	config.Clock = cmp.Or[flow.Clock](config.Clock, flow.SystemClock{})
-	p := &Pipeline{config: config, inUse: make(chan struct{}), handlers: map[string]*handler{}}
+	var onOverdue func(scheduler.Overdue)
+	if config.Clock == nil {
+		config.Clock, onOverdue = flow.SystemClock{}, func(overdue scheduler.Overdue) { logOverdue(config.Logger, overdue) }
+	}
+	p := &Pipeline{
+		Scheduler: scheduler.New(config.Clock, onOverdue),
+		config:    config, inUse: make(chan struct{}), handlers: map[string]*handler{},
+	}
 	p.markInUse = sync.OnceFunc(func() { close(p.inUse) })
 	return p
 }
@@ -85,8 +95,8 @@ func (p *Pipeline) InUse() <-chan struct{} { return p.inUse }
 // RequeuePause is that of a message whose handler is not known.
 func (p *Pipeline) RequeuePause() time.Duration { return p.config.Policy.RequeuePause }
 
-// Breaker returns the breaker of the router's handler with this name.
-func (p *Pipeline) Breaker(name string) *outage.Breaker { return p.handler(name).breaker }
+// Handler returns the scheduler's record of the router's handler with this name.
+func (p *Pipeline) Handler(name string) *scheduler.Handler { return p.handler(name).calls }
 
 // handler makes one at its first use, because a middleware is not told its handler's name until a message arrives.
 func (p *Pipeline) handler(name string) *handler {
@@ -103,7 +113,7 @@ func (p *Pipeline) handler(name string) *handler {
 		if !own {
 			policy = p.config.Policy
 		}
-		p.handlers[name] = newHandler(name, policy, p.config)
+		p.handlers[name] = newHandler(name, policy, p.config, p.Scheduler)
 	}
 	return p.handlers[name]
 }

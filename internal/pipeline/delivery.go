@@ -16,42 +16,14 @@ import (
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/header"
-	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/wire"
 )
 
-// Intake is what the pipeline can ask of the subscriber that brought a delivery.
-type Intake interface {
-	attempt.Place
-	// Begin and End enclose the pipeline's work, which can outlast an early ack. The breaker is that of the message's handler.
-	Begin(*outage.Breaker)
-	End()
-	// RejectOnAck makes the message's Ack a basic.reject, if the subscriber can do that.
-	RejectOnAck() bool
-	// SetAside makes room for another message while this one stays unsettled for long, if the subscriber can do that.
-	SetAside() bool
-}
-
-// PlainIntake is the Intake of a subscriber that only takes an Ack or a Nack.
-type PlainIntake struct{ attempt.NoPlace }
-
-// Begin does nothing.
-func (PlainIntake) Begin(*outage.Breaker) {}
-
-// End does nothing.
-func (PlainIntake) End() {}
-
-// RejectOnAck reports false.
-func (PlainIntake) RejectOnAck() bool { return false }
-
-// SetAside reports false.
-func (PlainIntake) SetAside() bool { return false }
-
 // Delivery is one arrival of a message. An intake fills in its exported fields, and attaches it to the message.
 type Delivery struct {
-	Raw    amqp091.Delivery
-	Queue  *Queue
-	Intake Intake
+	Raw   amqp091.Delivery
+	Queue *Queue
 	// Message is what the intake hands to the router, and gets the verdict on. Decode sets it.
 	Message *message.Message
 	// Fault is why the handler must not see the message. Message is then only a stand-in.
@@ -59,18 +31,26 @@ type Delivery struct {
 	// Replaced is set if the intake has put a copy in the queue, and the handler need not see this one.
 	Replaced bool
 
+	// Job and Source are set by an intake that lets the scheduler choose what goes to the router. The pipeline supplies any other's.
+	Job    *scheduler.Job
+	Source *scheduler.Source
+	// OnOwnChannel is set if the intake can reject the message, and can take others while it stays unsettled.
+	OnOwnChannel bool
 	// These go to attempt.State, which explains them.
 	Stopping <-chan struct{}
 	Capacity int
-	Alone    bool
 
 	// Trace is set by the policy's Tracer, at each attempt.
 	Trace atomic.Pointer[Trace]
 
-	carrier   carrier
-	claimed   atomic.Bool
-	owedPause atomic.Int64
-	foreign   bool
+	carrier           carrier
+	claimed, rejected atomic.Bool
+	// faultClaimed is closed when a stand-in has reached the middleware.
+	faultClaimed chan struct{}
+	owedPause    atomic.Int64
+	foreign      bool
+	// sent, if set, is called when a copy of the delivery is on its way to the broker.
+	sent func()
 
 	// The rest is set when the pipeline claims the delivery.
 	handler *handler
@@ -99,7 +79,9 @@ func (c *carrier) Value(key any) any {
 
 // Attach gives the message a context, derived from ctx, by which the middleware finds d.
 func (d *Delivery) Attach(ctx context.Context) {
-	d.carrier = carrier{ctx, d}
+	if d.carrier = (carrier{ctx, d}); d.Fault != nil {
+		d.faultClaimed = make(chan struct{})
+	}
 	d.Message.SetContext(&d.carrier)
 }
 
@@ -136,7 +118,15 @@ func (d *Delivery) OwePause(pause time.Duration) { d.owedPause.Store(int64(pause
 // OwedPause returns that pause. It is 0 if the pipeline has made it, and asked for the Nack itself.
 func (d *Delivery) OwedPause() time.Duration { return time.Duration(d.owedPause.Load()) }
 
-// claim returns the delivery of a message that has reached the middleware, ready for its first attempt.
+// Rejected reports whether the message's Ack stands for a basic.reject.
+func (d *Delivery) Rejected() bool { return d.rejected.Load() }
+
+// AwaitClaim reports whether a stand-in reaches the middleware in time. Outer middleware may have acked it on its way there.
+func (d *Delivery) AwaitClaim(patience time.Duration) bool {
+	return !flow.Sleep(patience, d.faultClaimed)
+}
+
+// claim returns the delivery of a message that has reached the middleware, ready for its first attempt. Its job must exit afterwards.
 func (p *Pipeline) claim(msg *message.Message) *Delivery {
 	ctx := msg.Context()
 	h := p.handler(message.HandlerNameFromCtx(ctx))
@@ -144,18 +134,24 @@ func (p *Pipeline) claim(msg *message.Message) *Delivery {
 	if d == nil {
 		d = p.foreignDelivery(msg, h)
 	}
-	d.claimed.Store(true)
 	d.handler = h
+	if d.Job == nil {
+		d.Job, d.Source = new(scheduler.Job), d.Queue.sourceFor(h, p.Scheduler, d.Capacity)
+	}
+	d.Source.Enter(d.Job, h.calls, d.id())
+	if !d.claimed.Swap(true) && d.faultClaimed != nil {
+		close(d.faultClaimed)
+	}
 	d.OwePause(h.RequeuePause)
 	if d.Fault != nil {
 		d.fillIn(msg)
 	}
 
 	s := &d.state
-	s.Stopping, s.Place, s.Capacity, s.Alone = d.Stopping, d.Intake, d.Capacity, d.Alone
+	s.Stopping, s.Job, s.Capacity = d.Stopping, d.Job, d.Capacity
 	s.Clock, s.Reporter, s.Owner = p.config.Clock, h.reporter, d
-	s.CanMove, s.IsUnavailable = d.Queue.CanWait(), h.IsUnavailable
-	if limit := cap(h.ackFirst); limit > 0 {
+	s.CanMakeWay, s.IsUnavailable = d.Queue.CanWait() || d.Queue.Ordered, h.IsUnavailable
+	if limit := h.calls.MaxCalls; limit > 0 {
 		s.Capacity = min(cmp.Or(s.Capacity, limit), limit)
 	}
 	// Nothing will bring back a message that outer middleware has acked, so it runs although that has ended its context.
@@ -203,6 +199,6 @@ func (p *Pipeline) foreignDelivery(msg *message.Message, h *handler) *Delivery {
 	published, _ := amqp.DefaultMarshaler{}.Marshal(msg) // It cannot fail.
 	return &Delivery{
 		Raw:   amqp091.Delivery{RoutingKey: topic, Headers: published.Headers, Body: published.Body},
-		Queue: h.foreign, Intake: PlainIntake{}, Message: msg, foreign: true,
+		Queue: h.foreign, Message: msg, foreign: true,
 	}
 }

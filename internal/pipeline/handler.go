@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
-	"github.com/spillway/spillway/internal/outage"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -23,8 +24,7 @@ type handler struct {
 	stackTraces bool
 
 	schedule schedule
-	breaker  *outage.Breaker
-	ackFirst attempt.AckFirst
+	calls    *scheduler.Handler
 	recovery attempt.Recovery
 	reporter *attempt.Reporter
 
@@ -35,30 +35,31 @@ type handler struct {
 
 	foreignOnce sync.Once
 	foreign     *Queue
+	// otherPublisher is set once the handler's outputs have gone to a publisher that does not call PublishOutputs.
+	otherPublisher atomic.Bool
 }
 
-func newHandler(name string, policy Policy, config Config) *handler {
+func newHandler(name string, policy Policy, config Config, s *scheduler.Scheduler) *handler {
 	policy.Recoverer, policy.PoisonRecoverer = withinOwnLimit(policy.Recoverer), withinOwnLimit(policy.PoisonRecoverer)
 	h := &handler{
 		Policy: policy, name: name, stackTraces: config.StackTraces,
 		schedule: newSchedule(policy),
 		reporter: attempt.NewReporter(policy.Observe, config.Logger),
 	}
-	policy.Outage.Clock = config.Clock
-	policy.Outage.OnChange = func(change outage.Change) { h.reporter.ReportPause(name, change) }
-	h.breaker = outage.New(policy.Outage)
+	calls := scheduler.HandlerConfig{
+		Name: name, PauseAfter: policy.PauseAfter, Probes: policy.Probes, RateLimit: policy.RateLimit,
+		OnPause: func(change scheduler.PauseChange) { h.reporter.ReportPause(name, change) },
+	}
 	h.recovery = attempt.Recovery{Ordinary: recoverer.Func(h.delayOrRecover), Poison: policy.PoisonRecoverer, RequeuePause: policy.RequeuePause}
 
 	h.local = attempt.Round{
 		MaxAttempts: policy.MaxAttempts, Waits: policy.Waits, Timeout: policy.AttemptTimeout, MaxRetryAfter: policy.MaxRetryAfter,
-		Breaker: h.breaker, Tracer: policy.Tracer,
-	}
-	if policy.RateLimit > 0 {
-		h.local.Limiter = attempt.NewLimiter(policy.RateLimit)
+		Tracer: policy.Tracer,
 	}
 	if policy.AckMode == AckNone {
-		h.ackFirst, h.local.Timeout = make(attempt.AckFirst, config.Concurrency), 0
+		calls.MaxCalls, h.local.Timeout = config.Concurrency, 0
 	}
+	h.calls = s.NewHandler(calls)
 
 	h.brokered, h.inPlace = h.local, h.local
 	if policy.Stateful {
@@ -74,47 +75,54 @@ func newHandler(name string, policy Policy, config Config) *handler {
 	return h
 }
 
-func (h *handler) roundFor(q *Queue) attempt.Round {
+func (h *handler) roundFor(q *Queue) *attempt.Round {
 	switch {
 	case q.RetriesInPlace():
 		h.warnInPlace.Do(func() {
-			if err := h.CheckInPlace(); err != nil {
+			if err := h.unusedInPlace(q); err != nil {
 				h.reporter.Logger.Error("Some settings have no effect on a queue that is ordered or a stream", err,
 					watermill.LogFields{"handler_name": h.name, "queue": q.Queue})
 			}
 		})
-		return h.inPlace
+		return &h.inPlace
 	case h.waitsInBroker(q):
-		return h.brokered
+		return &h.brokered
 	}
-	return h.local
+	return &h.local
 }
 
 func (h *handler) waitsInBroker(q *Queue) bool { return len(h.schedule.waits) > 0 && q.CanWait() }
 
-// CheckInPlace returns an error for each part of the policy that needs a message to go back to the broker.
-func (p Policy) CheckInPlace() (problems error) {
-	if p.Outage.After > 0 {
-		problems = errors.New("outage.after sends its probes to the tail of the queue: return middleware.Unavailable instead")
-	}
+// CheckInPlace returns an error if the policy has waits that are too long for a message that cannot go back to the broker.
+func (p Policy) CheckInPlace() error {
 	if len(p.DelayedRetry) > 0 && slices.Max(p.DelayedRetry) > p.MaxRetryAfter {
-		problems = errors.Join(problems, fmt.Errorf(
-			"delayed-retry is then spent in the process, where no wait may outlast retry.max-retry-after (%s)", p.MaxRetryAfter))
+		return fmt.Errorf("delayed-retry is then spent in the process, where no wait may outlast retry.max-retry-after (%s)", p.MaxRetryAfter)
+	}
+	return nil
+}
+
+// unusedInPlace returns an error for each part of the policy that has no effect on a queue whose messages stay in the process.
+func (p Policy) unusedInPlace(q *Queue) error {
+	problems := p.CheckInPlace()
+	if p.Stateful {
+		problems = errors.Join(problems, errors.New("retry.stateless: false needs the message to go back to the broker, and its attempts are made in the process"))
+	}
+	if p.PauseAfter > 0 && !q.Ordered {
+		problems = errors.Join(problems, errors.New("outage.after sends its probes to the tail of the queue: return middleware.Unavailable instead"))
 	}
 	return problems
 }
 
 // call makes one attempt, and classifies its error.
-func (h *handler) call(ctx context.Context, s *attempt.State, next message.HandlerFunc) (produced []*message.Message, err error) {
-	if h.ackFirst == nil {
-		produced, err = s.Call(ctx, next)
-	} else {
-		produced, err = h.ackFirst.Run(ctx, s.Message, func(ctx context.Context) ([]*message.Message, error) {
-			ctx, release := flow.WithNewTimeout(ctx, h.AttemptTimeout)
-			defer release()
-			return s.Call(ctx, next)
-		})
+func (h *handler) call(ctx context.Context, s *attempt.State, next message.HandlerFunc) ([]*message.Message, error) {
+	if h.AckMode == AckNone {
+		s.Message.Ack()
+		// A subscriber ends the context at the ack.
+		live, release := flow.WithNewTimeout(context.WithoutCancel(ctx), h.AttemptTimeout)
+		defer release()
+		ctx = live
 	}
+	produced, err := s.Call(ctx, next)
 	err = attempt.Classify(err, h.IsUnavailable, attempt.Unavailable)
 	return produced, attempt.Classify(err, h.IsPermanent, attempt.NoRetry)
 }

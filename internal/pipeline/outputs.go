@@ -16,8 +16,12 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
-// verdictPatience ends the wait for the verdict on a message that outer middleware has copied, which never gets one.
-const verdictPatience = 10 * time.Minute
+const (
+	// verdictPatience ends the wait for the verdict on a message that outer middleware has copied, which never gets one.
+	verdictPatience = 10 * time.Minute
+	// publishPatience is how long the outputs of an acked message get to reach PublishOutputs, which not every publisher calls.
+	publishPatience = time.Second
+)
 
 var errOutputsFailed = errors.New("the messages that the handler returned were not published, or middleware before the preset's failed")
 
@@ -28,6 +32,9 @@ type outputs struct {
 	state *attempt.State
 	// reported is set once the delivery has its outcome.
 	reported bool
+	// unpublished counts the outputs that the outcome of an acked message waits for, until impatient fires.
+	unpublished int
+	impatient   *time.Timer
 }
 
 // followOutputs puts off the delivery's outcome until the router has published them.
@@ -48,12 +55,30 @@ func (d *Delivery) followOutputs(produced []*message.Message) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.state, o.reported = s, false
-	// No verdict will tell more of a message that is acked, or that no router has brought.
-	if acked || s.Handler == "" {
-		d.report(s, attempt.Event{Outcome: recoverer.Handled, Attempts: s.Attempts})
-		return
+	switch {
+	// Nothing will tell more of a message that no router has brought.
+	case s.Handler == "", acked && d.handler.otherPublisher.Load():
+		d.reportPublished()
+	// Only the publisher can tell more of a message that is acked.
+	case acked:
+		o.unpublished = len(produced)
+		o.impatient = time.AfterFunc(publishPatience, func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			if o.unpublished > 0 && !o.reported {
+				d.handler.otherPublisher.Store(true)
+				d.reportPublished()
+			}
+		})
+	default:
+		go d.reportVerdict()
 	}
-	go d.reportVerdict()
+}
+
+func (d *Delivery) reportPublished() {
+	o := &d.outputs
+	o.unpublished = 0
+	d.report(o.state, attempt.Event{Outcome: recoverer.Handled, Attempts: o.state.Attempts})
 }
 
 // RemoveBookkeeping is for middleware that stores outputs for later deliveries, which cannot tell what an earlier one's headers were.
@@ -106,30 +131,43 @@ func (d *Delivery) reportVerdict() {
 // publish's error. A failure for want of an answer from the broker is not counted.
 // The error is returned in any case, and the router's Nack then has no effect on an input that was parked.
 func PublishOutputs(messages []*message.Message, publish func() error) error {
-	err := publish()
-	if err == nil {
-		return nil
-	}
 	for _, output := range messages {
 		if s := attempt.InputOf(output); s != nil {
-			return s.Owner.(*Delivery).retryPublish(err, publish)
+			return s.Owner.(*Delivery).publishOutputs(len(messages), publish)
 		}
+	}
+	return publish()
+}
+
+func (d *Delivery) publishOutputs(count int, publish func() error) error {
+	o := &d.outputs
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	d.handler.otherPublisher.Store(false)
+	err := publish()
+	if err != nil {
+		err = d.retryPublish(err, publish)
+	}
+	if o.unpublished == 0 {
+		return err
+	}
+	if o.unpublished = max(o.unpublished-count, 0); o.unpublished == 0 && !o.reported {
+		o.impatient.Stop()
+		d.reportPublished()
 	}
 	return err
 }
 
 func (d *Delivery) retryPublish(firstErr error, publish func() error) error {
 	o := &d.outputs
-	o.mu.Lock()
-	defer o.mu.Unlock()
 	// A publisher is closed at shutdown. That costs no attempt, as long as the router's Nack can bring the input back.
 	if o.reported || errors.Is(firstErr, broker.ErrClosed) && !flow.Closed(d.Message.Acked()) {
 		return firstErr
 	}
 	s := o.state.Detached()
 	o.state = s
-	round := d.handler.roundFor(d.Queue)
-	round.Breaker, round.Limiter, round.Tracer = nil, nil, nil
+	round := *d.handler.roundFor(d.Queue)
+	round.Tracer = nil
 	// The first publish was part of the handler's last attempt, which the round counts anew.
 	s.Attempts--
 	s.InRound--

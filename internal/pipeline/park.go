@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/guard"
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/mover"
@@ -38,7 +39,8 @@ func Reject(ctx context.Context, failure recoverer.Failure) (recoverer.Verdict, 
 	case d.Queue.IsParking:
 		return d.parkElsewhere(ctx, failure)
 	// A stream ignores a reject.
-	case d.Queue.BrokerReject && !d.Queue.IsStream() && d.Intake.RejectOnAck():
+	case d.Queue.BrokerReject && !d.Queue.IsStream() && d.OnOwnChannel && !flow.Closed(d.Message.Acked()):
+		d.rejected.Store(true)
 		return recoverer.Verdict{Outcome: recoverer.Rejected, Destination: "the queue's dead-letter route"}, nil
 	default:
 		return d.deadLetter(ctx, failure)
@@ -107,7 +109,10 @@ func (d *Delivery) park(ctx context.Context, to topology.Endpoint, outcome recov
 
 // move makes a copy of the delivery. The next message need not wait for its confirm.
 func (d *Delivery) move(ctx context.Context, c mover.Copy) (dropped string, _ error) {
-	c.Of, c.Sent, c.Edit = &d.Raw, d.Intake.Yield, d.withTraceHeaders(c.Edit)
+	c.Of, c.Sent, c.Edit = &d.Raw, d.sent, d.withTraceHeaders(c.Edit)
+	if d.claimed.Load() {
+		c.Sent = d.Job.Move
+	}
 	return d.Queue.mover.Move(ctx, c)
 }
 

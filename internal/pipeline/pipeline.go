@@ -9,7 +9,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/attempt"
-	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -23,8 +22,7 @@ func (p *Pipeline) Middleware(h message.HandlerFunc) message.HandlerFunc {
 			return h(msg) // The middleware has been added twice.
 		}
 		d := p.claim(msg)
-		d.Intake.Begin(d.handler.breaker)
-		defer d.Intake.End()
+		defer d.Job.Exit()
 
 		if d.handler.AckMode == AckManual {
 			return d.handle(manual)
@@ -73,10 +71,6 @@ func (d *Delivery) turnAway() error {
 // attempts runs the handler until it succeeds or the delivery's attempts are over.
 func (d *Delivery) attempts(h message.HandlerFunc) ([]*message.Message, error) {
 	s, round := &d.state, d.handler.roundFor(d.Queue)
-	if flow.Closed(s.Message.Acked()) {
-		// Held back by a pause, messages that are acked already would fill the memory.
-		round.Breaker = nil
-	}
 	if err := d.countTimeouts(round.Size()); err != nil {
 		return nil, err
 	}
@@ -100,6 +94,10 @@ func (d *Delivery) settle(s *attempt.State, decide func() ([]*message.Message, a
 		case event.Outcome == recoverer.Handled && len(produced) > 0:
 			d.followOutputs(produced)
 			return produced, nil
+		case event.Outcome == recoverer.Handled:
+			d.noteOutcome(event)
+			s.ReportHandled(event)
+			return nil, nil
 		}
 
 		d.report(s, event)
@@ -124,6 +122,10 @@ func (d *Delivery) settle(s *attempt.State, decide func() ([]*message.Message, a
 
 func (d *Delivery) report(s *attempt.State, event attempt.Event) {
 	s.Report(event)
+	d.noteOutcome(event)
+}
+
+func (d *Delivery) noteOutcome(event attempt.Event) {
 	d.forgetTimeouts()
 	switch event.Outcome {
 	case recoverer.Interrupted:

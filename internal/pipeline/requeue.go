@@ -3,6 +3,8 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -41,9 +43,10 @@ const (
 
 func (d *Delivery) pauseAndRequeue(s *attempt.State, event attempt.Event) RequeueMode {
 	// Back at the head of its queue, a message that is too large for any copy would block all others.
-	setAside := errors.Is(event.RecoverErr, broker.ErrTooLarge) && d.Intake.SetAside()
+	setAside := errors.Is(event.RecoverErr, broker.ErrTooLarge) && d.OnOwnChannel
 	pause := event.Wait
 	if setAside {
+		d.Job.SetAside()
 		d.setAside++
 		pause = backoff.Exponential{Initial: pause, Multiplier: 2, Max: max(pause, maxSetAsidePause)}.After(d.setAside)
 	}
@@ -105,6 +108,27 @@ func (d *Delivery) Renew(ctx context.Context) error {
 	return err
 }
 
+// RenewAll renews deliveries that no handler has, in their order, and calls renewed for each whose copy is confirmed.
+// It does not wait for one confirm before it sends the next copy, and sends no more once a copy has failed.
+func (q *Queue) RenewAll(ctx context.Context, deliveries []amqp.Delivery, renewed func(tag uint64)) {
+	var confirms sync.WaitGroup
+	defer confirms.Wait()
+	var failed atomic.Bool
+	for i := 0; i < len(deliveries) && !failed.Load(); i++ {
+		sent := make(chan struct{})
+		d := &Delivery{Raw: deliveries[i], Queue: q, sent: sync.OnceFunc(func() { close(sent) })}
+		confirms.Go(func() {
+			defer d.sent()
+			if d.Renew(ctx) != nil {
+				failed.Store(true)
+				return
+			}
+			renewed(d.Raw.DeliveryTag)
+		})
+		<-sent
+	}
+}
+
 // renewIfNearLimit covers whatever has returned the message: a consumer timeout, a crash or a restart.
 // One that cannot be renewed is handled as usual.
 func (d *Delivery) renewIfNearLimit() bool {
@@ -138,7 +162,12 @@ func (q *Queue) IsDueEarly(returns int) bool {
 }
 
 // makeWayForNextProbe is GiveWay for a probe that has failed, which is marked as one.
-func (d *Delivery) makeWayForNextProbe(s *attempt.State) bool {
+// An ordered message stays in the process, and makes way by asking for its next call after the other keys.
+func (d *Delivery) makeWayForNextProbe(s *attempt.State) (copied bool) {
+	if d.Queue.Ordered {
+		s.ProbedAt = s.Clock.Now()
+		return false
+	}
 	live, release := flow.WithoutDeadline(s.Context())
 	defer release()
 	return d.GiveWay(live, s.Clock.Now())

@@ -15,7 +15,7 @@ import (
 )
 
 // maxTimedOut bounds the memory for messages that another process has since settled.
-const maxTimedOut = 1000
+const maxTimedOut = 100_000
 
 // timeouts remembers the messages that have outlasted the broker's consumer timeout.
 // Nothing can be written on such a message, since the broker has taken it back.
@@ -40,14 +40,24 @@ func (d *Delivery) digest() uint64 {
 }
 
 // ChargeTimeout is called for each unsettled delivery when the consumer timeout has struck, from any goroutine.
-// It counts a failed attempt if the handler has had the message for about all that time, and reports whether it has.
+// It counts a failed attempt if the handler has had the message for about all that time. Any message of a batch may be
+// the one that has held it up, so none is charged, and each will run alone. It reports whether the call is to blame in either way.
 func (d *Delivery) ChargeTimeout(timeout time.Duration) bool {
-	if d.state.Busy() < max(timeout*9/10, 1) {
+	if !d.claimed.Load() {
 		return false
 	}
 	q, t := d.Queue, &d.Queue.timeouts
-	q.logger.Error("Message has outlasted the consumer timeout, which counts as a failed attempt", fmt.Errorf("the timeout is %s", timeout),
-		watermill.LogFields{"queue": q.Queue, "message_uuid": text.Line(d.id(), 255)})
+	fields, cause := watermill.LogFields{"queue": q.Queue, "message_uuid": text.Line(d.id(), 255)}, fmt.Errorf("the timeout is %s", timeout)
+	charge := 0
+	switch busy, inBatch := d.Job.Busy(); {
+	case inBatch && busy >= timeout/2:
+		q.logger.Error("Message's batch has run into the consumer timeout, so it will run alone", cause, fields)
+	case !inBatch && busy >= max(timeout*9/10, 1):
+		q.logger.Error("Message has outlasted the consumer timeout, which counts as a failed attempt", cause, fields)
+		charge = 1
+	default:
+		return false
+	}
 
 	digest := d.digest()
 	t.mu.Lock()
@@ -56,7 +66,7 @@ func (d *Delivery) ChargeTimeout(timeout time.Duration) bool {
 		t.byDigest = map[uint64]timedOut{}
 	}
 	before := t.byDigest[digest]
-	t.byDigest[digest] = timedOut{before.times + 1, cmp.Or(before.firstAt, time.Now()), timeout}
+	t.byDigest[digest] = timedOut{before.times + charge, cmp.Or(before.firstAt, time.Now()), timeout}
 	t.any.Store(true)
 	return true
 }
@@ -74,6 +84,7 @@ func (d *Delivery) countTimeouts(roundSize int) error {
 	if !ok {
 		return nil
 	}
+	d.Job.Unbatch()
 	s.Attempts += record.times
 	s.InRound += record.times
 	s.FirstFailedAt = cmp.Or(s.FirstFailedAt, record.firstAt)

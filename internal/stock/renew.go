@@ -82,7 +82,7 @@ func renewReturned(ctx context.Context, q *pipeline.Queue, deliveries <-chan amq
 				return err
 			}
 		}
-		d := pipeline.Delivery{Raw: raw, Queue: q, Intake: pipeline.PlainIntake{}}
+		d := pipeline.Delivery{Raw: raw, Queue: q}
 		if err := d.Renew(ctx); err != nil {
 			return err
 		}

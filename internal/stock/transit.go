@@ -36,7 +36,7 @@ func (m marshaler) Unmarshal(raw amqp091.Delivery) (*message.Message, error) {
 	}
 	c := m.source.channelOf(raw.Acknowledger)
 	a := &arrival{channel: c}
-	a.Raw, a.Queue, a.Intake, a.Stopping, a.Capacity = raw, c.knownQueue(), pipeline.PlainIntake{}, c.ended, 1
+	a.Raw, a.Queue, a.Stopping, a.Capacity = raw, c.knownQueue(), c.ended, 1
 	a.Decode(m.Marshaler)
 
 	switch {

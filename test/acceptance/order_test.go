@@ -253,7 +253,6 @@ func TestWhatWouldReorderAKeyIsRefusedAtTheStart(t *testing.T) {
 	f := on(t, spillways)
 	for want, change := range map[string]func(*preset.Settings){
 		"crash-limit":   func(s *preset.Settings) { s.CrashLimit = 2 },
-		"outage.after":  func(s *preset.Settings) { s.Outage.After = 5 },
 		"delayed-retry": func(s *preset.Settings) { s.DelayedRetry = []time.Duration{time.Hour} },
 	} {
 		settings := f.settings
@@ -268,12 +267,12 @@ func TestAPolicyThatDoesNotSuitItsOrderedQueueIsLogged(t *testing.T) {
 	f := on(t, spillways)
 	f.settings.Queues = map[string]preset.QueueSettings{f.queue: {OrderBy: "customer"}}
 	unfit := f.settings.Policy
-	unfit.Outage.After = 2
+	unfit.Retry.MaxRetryAfter, unfit.DelayedRetry = ms, []time.Duration{time.Hour}
 	f.options = append(f.options, preset.ForHandler("handler", unfit))
 	f.start(fail)
 	f.send(charges(5, 1)...)
 	f.Take(f.errorQueue, 5)
-	assert.Len(t, f.logged("outage.after"), 1)
+	assert.Len(t, f.logged("delayed-retry"), 1)
 }
 
 func TestWatermillsSubscriberSaysThatItCannotOrder(t *testing.T) {

@@ -307,7 +307,6 @@ func TestAnAckedInputWhoseOutputsFailIsParkedSinceItCannotBeRequeued(t *testing.
 				change(&f.settings)
 				s := f.startProducing(f.Name("missing"), ackAndIssueReceipt)
 				f.send(order("payment"))
-				f.await(recoverer.Handled, 1)
 				require.Equal(t, recoverer.Republished, f.awaitPast(recoverer.Retried).Outcome)
 				f.finish(s)
 				f.assertDepths(0, 1, 0)
@@ -323,7 +322,6 @@ func TestAnAckedInputThatCannotBeParkedForItsOutputsIsReportedAsDiscarded(t *tes
 		f.declareFull(f.deadQueue)
 		f.startProducing(f.Name("missing"), ackAndIssueReceipt)
 		f.send(order("payment"))
-		f.await(recoverer.Handled, 1)
 
 		event := f.awaitPast(recoverer.Retried)
 		assert.Equal(t, recoverer.Discarded, event.Outcome)

@@ -84,6 +84,8 @@ func TestAShortConsumerTimeout(t *testing.T) {
 	}))
 	run("parks a message whose handler never returns", onlySpillways, oneSlow(func(f *fixture, _ *message.Message) { <-f.t.Context().Done() }))
 
+	run("parks only the message that holds up its batch", onlySpillways, testOnlyOneMessageOfABatchIsChargedForTheConsumerTimeout)
+
 	run("shows in health if it leaves Watermill's subscriber waiting for a handler", []driver{watermills}, func(_ *testing.T, f *fixture) {
 		released := make(chan struct{})
 		s := f.start(func(msg *message.Message) error {

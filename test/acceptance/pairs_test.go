@@ -1,0 +1,193 @@
+package acceptance
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/preset"
+	"github.com/spillway/spillway/recoverer"
+)
+
+// features is all that TestEveryPairOfFeaturesWorksTogether knows of them. A new feature joins with one line.
+var features = []feature{
+	{"concurrency", func(p *pair) { p.settings.Concurrency = 4 }},
+	{"order", func(p *pair) { p.order(preset.QueueSettings{}) }},
+	{"batches", func(p *pair) { p.batch = &middleware.Batch{Size: 8, Wait: 50 * ms} }},
+	{"manual", func(p *pair) { p.settings.AcknowledgeMode = preset.AckManual }},
+	{"rate limit", func(p *pair) { p.settings.RateLimit = 500 }},
+	{"crash limit", func(p *pair) { p.settings.CrashLimit, _ = 3, p.Name("work.suspects") }},
+	{"delayed retry", func(p *pair) { p.settings.DelayedRetry, p.flakes, _ = []time.Duration{10 * ms}, 4, p.waitQueue("10ms") }},
+	{"stateful retry", func(p *pair) { p.settings.Retry.Stateless, _ = false, p.waitQueue("1ms") }},
+	{"attempt timeout", func(p *pair) { p.settings.Retry.AttemptTimeout = time.Minute }},
+	{"quorum", func(p *pair) { p.settings.Topology.QueueType = "quorum" }},
+	{"pause", func(p *pair) { p.midway = append(p.midway, p.pauseAndResume) }},
+	{"outage", func(p *pair) { p.midway = append(p.midway, p.outage(middleware.Unavailable(errDown))) }},
+	{"outage.after", func(p *pair) { p.settings.Outage.After, p.midway = 1, append(p.midway, p.outage(errDown)) }},
+	{"restart", func(p *pair) { p.midway = append(p.midway, p.restart) }},
+	{"lost connection", func(p *pair) { p.midway = append(p.midway, p.cut(p.throughProxy())) }},
+}
+
+type feature struct {
+	name  string
+	apply func(*pair)
+}
+
+// pair is a service with two features on. Among its messages one is bad, and one fails at first.
+type pair struct {
+	*fixture
+	accounts *accounts
+	service  *service
+
+	ordered bool
+	batch   *middleware.Batch
+	// flakes is how often the flaky message fails, and flaked how often it has.
+	flakes int32
+	flaked atomic.Int32
+	// down is the error of every call during an outage.
+	down    atomic.Pointer[error]
+	refused atomic.Int32
+	// midway is what happens, each time with messages on their way.
+	midway []func(sendMore func())
+}
+
+func TestEveryPairOfFeaturesWorksTogether(t *testing.T) {
+	t.Parallel()
+	for i, first := range features {
+		for _, second := range features[i+1:] {
+			t.Run(first.name+" and "+second.name, func(t *testing.T) {
+				p := &pair{fixture: on(t, spillways), accounts: newAccounts(t), flakes: 1}
+				p.settings.Prefetch = 20
+				p.probeQuickly()
+				first.apply(p)
+				second.apply(p)
+				p.run()
+			})
+		}
+	}
+}
+
+func (p *pair) run() {
+	const portion = 20
+	all := charges(portion*(1+len(p.midway)), 4)
+	unsent := slices.Collect(slices.Chunk(all, portion))
+	sendMore := func() {
+		p.send(unsent[0]...)
+		unsent = unsent[1:]
+	}
+	require.NoError(p.t, p.initialize())
+	p.send(order("bad", table{"customer": "mallory"}))
+	sendMore()
+	p.service = p.start(p.handler())
+	for _, happen := range p.midway {
+		p.accounts.await(p.t, len(all)-portion*len(unsent)-portion/2)
+		happen(sendMore)
+	}
+
+	p.accounts.await(p.t, len(all))
+	testbroker.Eventually(p.t, "the bad message is parked", func() bool { return p.Depth(p.deadQueue) > 0 })
+	p.service.awaitRecovery()
+	p.finish(p.service)
+	assert.Zero(p.t, p.Depth(p.errorQueue))
+	for _, parked := range p.Take(p.deadQueue, p.Depth(p.deadQueue)) {
+		assert.Equal(p.t, "bad", string(parked.Body))
+	}
+	if !p.accounts.repeats {
+		for id, times := range p.accounts.handled {
+			assert.Equal(p.t, 1, times, id)
+		}
+	}
+}
+
+func (p *pair) handler() message.NoPublishHandlerFunc {
+	work := func(msg *message.Message) error {
+		if down := p.down.Load(); down != nil {
+			p.refused.Add(1)
+			return *down
+		}
+		if msg.UUID == "c1/1" && p.flaked.Add(1) <= p.flakes {
+			return errDown
+		}
+		if !p.ordered {
+			p.accounts.add(msg.UUID)
+		}
+		return nil
+	}
+	if p.ordered {
+		work = p.accounts.check(work)
+	}
+	one := func(msg *message.Message) error {
+		if strings.HasPrefix(msg.UUID, "bad") {
+			return refuse(msg)
+		}
+		return work(msg)
+	}
+
+	switch {
+	case p.batch != nil:
+		return p.batch.Handler(func(_ context.Context, msgs []*message.Message) error {
+			failed := middleware.BatchErrors{}
+			for _, msg := range msgs {
+				failed[msg] = one(msg)
+			}
+			return failed
+		})
+	case p.settings.AcknowledgeMode == preset.AckManual:
+		return func(msg *message.Message) error {
+			err := one(msg)
+			if err == nil {
+				time.AfterFunc(ms, func() { msg.Ack() })
+			}
+			return err
+		}
+	}
+	return one
+}
+
+func (p *pair) order(queue preset.QueueSettings) {
+	if !p.ordered {
+		queue.OrderBy = "customer"
+		p.ordered, p.settings.Queues = true, map[string]preset.QueueSettings{p.queue: queue}
+	}
+}
+
+func (p *pair) pauseAndResume(sendMore func()) {
+	p.service.pauser().Pause("handler")
+	sendMore()
+	p.await(recoverer.Paused, 1)
+	p.service.pauser().Resume("handler")
+}
+
+func (p *pair) outage(err error) func(sendMore func()) {
+	return func(sendMore func()) {
+		before := p.refused.Load()
+		p.down.Store(&err)
+		sendMore()
+		testbroker.Eventually(p.t, "the dependency has been probed", func() bool { return p.refused.Load() >= before+10 })
+		p.down.Store(nil)
+	}
+}
+
+func (p *pair) restart(sendMore func()) {
+	sendMore()
+	p.service.stop()
+	p.service = p.start(p.handler())
+}
+
+func (p *pair) cut(proxy *testbroker.Proxy) func(sendMore func()) {
+	p.accounts.repeats = true
+	return func(sendMore func()) {
+		sendMore()
+		proxy.Down()
+		proxy.Up()
+	}
+}

@@ -52,7 +52,7 @@ func (c *check) checkRoutes() {
 		case h.isParking():
 		case c.queues[h.work] == nil:
 			c.reportNoWorkQueue(h)
-		case h.role == sideQueue:
+		case h.role != waitQueue:
 			require(route{exchange: retryExchange, key: h.Name}, h.Name, cannotEnter)
 		case wait.Keyed:
 			require(route{exchange: h.Name, anyKey: true}, h.Name, cannotEnter)

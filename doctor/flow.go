@@ -81,11 +81,17 @@ func (c *check) checkFlow(ctx context.Context, api *management) error {
 
 	for _, q := range c.queuesToCount() {
 		switch n := last[q.Name]; {
+		case n == nil && c.hasRole(q.Name, heldQueue, partition):
+			// These come and go.
 		case !n.isKnown():
 			c.reportNotCounted(q, n)
 		case c.work[q.Name] != nil:
 			c.checkConsumed(n)
 			c.checkOneConsumer(q, n)
+		case c.hasRole(q.Name, partition):
+			c.checkConsumed(n)
+		case c.hasRole(q.Name, heldQueue):
+			c.checkStillHeld(c.holders[q.Name], n)
 		case c.canStrand(q.Name):
 			h := c.holders[q.Name]
 			c.checkReturning(h, first[q.Name], n, last[h.work])
@@ -104,6 +110,9 @@ func (c *check) countMessages(ctx context.Context, api *management, connection *
 	for _, n := range list {
 		// Only a quorum queue's counts can be old. An exclusive queue has a client, and answers no other.
 		q := c.work[n.Name]
+		if c.hasRole(n.Name, partition) {
+			q = c.queues[n.Name]
+		}
 		if q != nil && n.isKnown() && !q.Exclusive &&
 			(q.Type == topology.Quorum || q.Type == topology.Classic && (*n.Ready > 0 && *n.Unacked == 0 || c.needsOneConsumer(q))) {
 			unsettled = append(unsettled, n)

@@ -18,13 +18,16 @@ const (
 	errorQueue
 	// deadLetterQueue is the parking queue that the broker fills too, with no confirm.
 	deadLetterQueue
+	keyList
+	heldQueue
+	partition
 )
 
-// holder is a wait, side or parking queue: one that holds the only copy of a message that has left its work queue.
+// holder is a queue that holds the only copy of a message that has left its work queue, or the list that says where those are.
 type holder struct {
 	*queue
 	role role
-	// work names the queue that a wait or side queue serves.
+	// work names the queue that it serves, unless it is a parking queue.
 	work string
 }
 
@@ -69,7 +72,7 @@ func findLayout(host *virtualHost, config Config) layout {
 		return l
 	}
 	for _, q := range inOrder(host.queues) {
-		if _, isHolder := l.holders[q.Name]; !isHolder && l.work[q.Name] == nil {
+		if _, isHolder := l.holders[q.Name]; !isHolder && l.work[q.Name] == nil && !l.countsReplicas(q) {
 			l.others = append(l.others, q)
 		}
 	}
@@ -85,7 +88,10 @@ func findHolders(host *virtualHost, config Config) map[string]holder {
 	for name, q := range host.queues {
 		wait, isWait := topology.ParseWaitName(name)
 		sideOf, isSide := strings.CutSuffix(name, topology.SideSuffix)
+		forKeys, isForKeys := keyHolder(q)
 		switch {
+		case isForKeys:
+			holders[name] = forKeys
 		case isWait && q.setting(keyMessageTTL, fromArgument).isSet() && q.setting(keyDeadLetterExchange, fromArgument).isSet():
 			holders[name] = holder{q, waitQueue, wait.Work}
 		case isSide && q.Type == topology.Quorum:

@@ -86,7 +86,7 @@ type Kind string
 const (
 	// QueueExpires means that the broker deletes the queue, with its messages.
 	QueueExpires Kind = "queue-expires"
-	// MessagesExpire means that a time to live removes parked or suspect messages, or cuts a wait short.
+	// MessagesExpire means that a time to live removes parked or suspect messages, cuts a wait short, or trims the list of held keys.
 	MessagesExpire Kind = "messages-expire"
 	// LengthLimit means that a full wait, side or parking queue drops or refuses messages.
 	LengthLimit Kind = "length-limit"
@@ -106,11 +106,11 @@ const (
 	PolicyOutranked Kind = "policy-outranked"
 	// RoutingKeyLost means that a retried message no longer has the routing key that its dead-letter exchange needs.
 	RoutingKeyLost Kind = "routing-key-lost"
-	// Stranded means that a wait queue holds messages whose wait is over.
+	// Stranded means that a wait queue holds messages whose wait is over, or that messages wait behind a held key although hold-keys is off.
 	Stranded Kind = "stranded"
 	// NoWorkQueue means that the work queue of a wait or side queue does not exist.
 	NoWorkQueue Kind = "no-work-queue"
-	// NoConsumer means that a work queue has messages and no consumer.
+	// NoConsumer means that a work queue or a partition has messages and no consumer.
 	NoConsumer Kind = "no-consumer"
 	// OutOfOrder means that several consumers share a queue that is ordered by key.
 	OutOfOrder Kind = "out-of-order"

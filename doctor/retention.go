@@ -16,15 +16,23 @@ const (
 // checkRetention finds what can delete, trim or shorten the wait, side and parking queues.
 func (c *check) checkRetention() {
 	for _, h := range inOrder(c.holders) {
-		c.checkLifetime(h)
-		c.checkMessageTTL(h)
-		c.checkLength(h)
-		if h.role == waitQueue {
-			c.checkAtLeastOnce(h)
+		if h.role == keyList {
+			c.checkKeyList(h)
+		} else {
+			c.checkHolder(h)
 		}
-		if h.Type == topology.Quorum {
-			c.checkDeliveryLimit(h)
-		}
+	}
+}
+
+func (c *check) checkHolder(h holder) {
+	c.checkLifetime(h)
+	c.checkMessageTTL(h)
+	c.checkLength(h)
+	if h.role == waitQueue {
+		c.checkAtLeastOnce(h)
+	}
+	if h.Type == topology.Quorum {
+		c.checkDeliveryLimit(h)
 	}
 }
 

@@ -23,7 +23,7 @@ type shieldPatterns struct {
 func newShieldPatterns(host *virtualHost, config Config, mended map[string]*policy) shieldPatterns {
 	t := config.Settings.Topology
 	names := []string{
-		".+" + topology.WaitSuffixPattern, ".+" + regexp.QuoteMeta(topology.SideSuffix),
+		".+" + topology.WaitSuffixPattern, ".+" + regexp.QuoteMeta(topology.SideSuffix), ".+" + topology.ForwardedSuffixPattern,
 		namePattern(t.Error.Queue), namePattern(t.DeadLetter.Queue),
 	}
 	for _, name := range config.ParkingQueues {

@@ -62,7 +62,7 @@ func (d *Definitions) AddShield(plan *Plan, priority int) {
 		shield(plan.Queue, regexp.QuoteMeta(plan.Queue)+`\.(wait\..+|suspects)`)
 	}
 	if plan.UsesKeyLog() {
-		shield(plan.Queue+KeyLogSuffix, regexp.QuoteMeta(plan.Queue)+KeysSuffixPattern)
+		shield(plan.Queue+KeyLogSuffix, regexp.QuoteMeta(plan.Queue)+ForwardedSuffixPattern)
 	}
 }
 

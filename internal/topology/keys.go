@@ -18,9 +18,8 @@ const (
 	ReplicasSuffix = ".replicas"
 	LockSuffix     = ".lock"
 	heldInfix      = ".held."
-	// KeysSuffixPattern matches the suffix of any such queue that holds messages. It is also fit for a policy's pattern.
-	KeysSuffixPattern = `\.(keys|` + forwardedPattern + `)`
-	forwardedPattern  = `held\.[0-9a-f]{32}|part\.\d+-of-\d+`
+	// ForwardedSuffixPattern matches the suffix of a partition, or of a held key's queue. It is also fit for a policy's pattern.
+	ForwardedSuffixPattern = `\.(?:held\.[0-9a-f]{32}|part\.\d+-of-\d+)`
 
 	// SingleActiveConsumer is the argument with which a queue delivers to one consumer, and keeps the others on standby.
 	SingleActiveConsumer = "x-single-active-consumer"
@@ -43,7 +42,7 @@ func PartitionName(work string, index, of int) string {
 	return fmt.Sprintf("%s.part.%d-of-%d", work, index, of)
 }
 
-var forwardedName = regexp.MustCompile(`^(?s)(.+)\.(?:` + forwardedPattern + `)$`)
+var forwardedName = regexp.MustCompile(`^(?s)(.+)` + ForwardedSuffixPattern + `$`)
 
 // WorkOfForwarded returns the work queue of a partition or of a held key's queue, and false for any other name.
 func WorkOfForwarded(queue string) (work string, ok bool) {

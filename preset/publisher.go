@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spillway/spillway/internal/bridge"
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/publisher"
 	"github.com/spillway/spillway/middleware"
@@ -42,8 +43,19 @@ func WithPublishObserver(observer middleware.PublishObserver) Option {
 // It has a connection of its own, and reconnects for as long as it is open. It is safe for concurrent use.
 type Publisher struct {
 	inner    *publisher.Publisher
+	host     bridge.Host
 	shutDown context.CancelFunc
 	closed   chan struct{}
+}
+
+func init() {
+	noHost := bridge.HostOf
+	bridge.HostOf = func(candidate message.Publisher) bridge.Host {
+		if p, ok := candidate.(*Publisher); ok {
+			return p.host
+		}
+		return noHost(candidate)
+	}
 }
 
 // NewPublisher connects a Publisher that takes its marshaler, exchange and routing key from the config given to [New].
@@ -69,6 +81,7 @@ func (p *Preset) newPublisher(s source) (*Publisher, error) {
 
 	open, shutDown := context.WithCancel(p.open)
 	pub := &Publisher{inner: inner, shutDown: shutDown, closed: make(chan struct{})}
+	pub.host = bridge.Host{Logger: p.logger, WatchHealth: p.publishers.Watch}
 	unwatch := p.publishers.Watch(inner.Health)
 	closeWhenDone := func() {
 		defer close(pub.closed)

@@ -3,6 +3,7 @@ package publisher
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -63,7 +64,28 @@ func failures(messages []*message.Message, outcomes []error) (failed []*message.
 		return failed, causes[0]
 	}
 	summary := fmt.Errorf("%d of %d messages failed, first %s: %w", len(failed), len(messages), quotedUUID(failed[0]), causes[0])
-	return failed, broker.Mark(summary, errors.Join(causes...))
+	return failed, callError{broker.Mark(summary, errors.Join(causes...)), outcomes}
+}
+
+// callError is the error of a call with several messages.
+type callError struct {
+	error
+	outcomes []error
+}
+
+func (e callError) Unwrap() error { return e.error }
+
+// Outcomes takes the error of a call with n messages, and returns an error or nil for each.
+// It returns false if the error does not tell which messages are to blame.
+func Outcomes(err error, n int) ([]error, bool) {
+	if err == nil || n == 1 {
+		return slices.Repeat([]error{err}, n), true
+	}
+	var call callError
+	if errors.As(err, &call) && len(call.outcomes) == n && !errors.Is(err, ErrMarshal) {
+		return call.outcomes, true
+	}
+	return nil, false
 }
 
 func quotedUUID(msg *message.Message) string { return strconv.Quote(text.Cut(msg.UUID, 64)) }

@@ -44,6 +44,7 @@ type Publisher struct {
 	config     Config
 	connection *broker.Connection
 	broker     *broker.Publisher
+	delayNoted sync.Once
 
 	mu     sync.RWMutex
 	closed bool
@@ -109,6 +110,7 @@ func (p *Publisher) publishEach(topic string, messages []*message.Message) []err
 
 	batch := make([]outgoing, len(messages))
 	for i, msg := range messages {
+		p.noteDelay(topic, msg)
 		msg, batch[i].observation = p.observe(msg, topic, to)
 		if aborted == nil {
 			batch[i].publishing, aborted = p.marshal(msg)

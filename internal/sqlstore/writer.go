@@ -1,0 +1,46 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"runtime"
+	"sync"
+	"weak"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// Writer queues those who want SQLite's one write lock, because SQLite has them poll for it, or fail.
+// A nil Writer, as other databases have, lets everyone in at once.
+type Writer struct{ lock *semaphore.Weighted }
+
+// writers maps a weak.Pointer[sql.DB] to its *Writer, so that an inbox and an outbox on one database share it.
+var writers sync.Map
+
+// WriterOf returns the Writer of db.
+func WriterOf(db *sql.DB, dialect string) *Writer {
+	if dialect != SQLite {
+		return nil
+	}
+	key := weak.Make(db)
+	writer, known := writers.LoadOrStore(key, &Writer{semaphore.NewWeighted(1)})
+	if !known {
+		runtime.AddCleanup(db, writers.Delete, any(key))
+	}
+	return writer.(*Writer)
+}
+
+// Acquire waits for the lock, first come first served.
+func (w *Writer) Acquire(ctx context.Context) error {
+	if w == nil {
+		return nil
+	}
+	return w.lock.Acquire(ctx, 1)
+}
+
+// Release follows each Acquire that has succeeded.
+func (w *Writer) Release() {
+	if w != nil {
+		w.lock.Release(1)
+	}
+}

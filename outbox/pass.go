@@ -1,0 +1,107 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spillway/spillway/internal/flow"
+)
+
+const (
+	// passTime is when a pass makes way for the next, which finds the retries, scheduled messages and slow transactions that have come since.
+	passTime = time.Second
+	// releaseInterval is how long held messages may outlast a stuck one that was cancelled, or deleted by hand.
+	releaseInterval = 5 * time.Second
+
+	makeReady = "UPDATE {schema}{table} {by_id} SET state = 'ready', held_key = NULL, wake_at = NULL"
+)
+
+// pass is one walk over the ready rows in the order of their IDs.
+//
+// It ends at the newest row that the survey saw. A row that commits behind the walk
+// is left for the next pass, and whatever is stored after that commit has a later ID, so cannot overtake it.
+type pass struct {
+	*relay
+	// passedOver holds the keys of rows that the walk has left behind. Their later rows wait too.
+	passedOver map[string]bool
+	// progress is set once a row has been deleted, or has changed its state.
+	progress bool
+}
+
+func (r *relay) pass(ctx context.Context, v survey) (progress bool, err error) {
+	p := &pass{relay: r, passedOver: map[string]bool{}}
+	if v.anyToRetry {
+		if _, err := p.relayBatch(ctx, stuck, toRetry); err != nil {
+			return false, err
+		}
+	}
+	if v.anyDue {
+		if err := p.wakeScheduled(ctx); err != nil {
+			return false, fmt.Errorf("cannot take up the scheduled messages: %w", err)
+		}
+	}
+	if r.releaseIsDue(v) {
+		if err := p.releaseHeld(ctx); err != nil {
+			return false, fmt.Errorf("cannot take up the held messages: %w", err)
+		}
+	}
+	start := time.Now()
+	for after := int64(0); after < v.newestReady && !flow.Closed(r.stopping); {
+		if after, err = p.relayBatch(ctx, ready, toSend, after, v.newestReady); err != nil {
+			return false, err
+		}
+		if after == 0 || p.progress && time.Since(start) > passTime {
+			break
+		}
+	}
+	return p.progress, nil
+}
+
+// relayBatch claims, sends and settles one batch. It returns the last ID that it has looked at, or 0.
+func (p *pass) relayBatch(ctx context.Context, from state, query string, args ...any) (last int64, err error) {
+	batch, last, err := p.claim(ctx, from, query, args...)
+	if err != nil {
+		return 0, fmt.Errorf("cannot read the messages: %w", err)
+	}
+	if len(batch) == 0 {
+		return last, nil
+	}
+	outage := p.send(ctx, batch)
+	if err := p.settle(ctx, from, batch); err != nil {
+		return 0, fmt.Errorf("cannot record what was sent: %w", err)
+	}
+	return last, outage
+}
+
+// wakeScheduled takes one batch in a pass, so that many messages for one moment do not keep the others waiting.
+func (p *pass) wakeScheduled(ctx context.Context) error {
+	return p.table.run(ctx, func(s step) error {
+		due, err := s.queryIDs(p.table.sql(`SELECT id FROM {schema}{table} {by_wake}
+			WHERE state = 'scheduled' AND wake_at < {now} ORDER BY wake_at LIMIT ` + batchLimit))
+		if err == nil {
+			due, err = s.change(makeReady, scheduled, due)
+		}
+		p.progress = p.progress || len(due) > 0
+		return err
+	})
+}
+
+// releaseHeld takes up one batch of the held messages whose key no longer starts with a stuck one.
+// One that gets ahead of a locked row is held again when it is claimed.
+func (p *pass) releaseHeld(ctx context.Context) error {
+	return p.table.run(ctx, func(s step) error {
+		free, err := s.queryIDs(p.table.sql(`SELECT id FROM {schema}{table} m {by_state} WHERE state = 'held' AND
+			(SELECT state FROM {schema}{table} head {by_held} WHERE head.held_key = m.held_key ORDER BY head.id LIMIT 1) = 'held'
+			ORDER BY id LIMIT ` + batchLimit))
+		if err != nil {
+			return err
+		}
+		released, err := s.change(makeReady, held, free)
+		if len(released) < batchRows {
+			p.nextRelease = time.Now().Add(releaseInterval)
+		}
+		p.progress = p.progress || len(released) > 0 && len(released) == len(free)
+		return err
+	})
+}

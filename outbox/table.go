@@ -1,0 +1,211 @@
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/sqlstore"
+)
+
+// stepTimeout bounds each of the relay's steps, so that a silent database shows in health.
+const stepTimeout = 20 * time.Second
+
+// table runs the outbox's SQL.
+type table struct {
+	sqlstore.Table
+	db      *sql.DB
+	writer  *sqlstore.Writer
+	phrases *strings.Replacer
+	// statements maps each template to its SQL.
+	statements sync.Map
+}
+
+func newTable(db *sql.DB, name sqlstore.Table) *table {
+	return &table{Table: name, db: db, writer: sqlstore.WriterOf(db, name.Dialect), phrases: strings.NewReplacer(phrases[name.Dialect]...)}
+}
+
+// sql returns a template in the table's dialect.
+func (t *table) sql(template string) string {
+	statement, known := t.statements.Load(template)
+	if !known {
+		statement = t.Fill(t.phrases.Replace(template))
+		t.statements.Store(template, statement)
+	}
+	return statement.(string)
+}
+
+// querier is a *sql.DB or a *sql.Tx.
+type querier interface {
+	Tx
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// step is a few statements in a row. Each must be safe without those that follow it.
+type step struct {
+	ctx   context.Context
+	table *table
+	querier
+}
+
+// run calls work with a step. Only on PostgreSQL is that a transaction: MySQL would keep the locks of a dead host's for hours.
+func (t *table) run(ctx context.Context, work func(step) error) error {
+	if t.Dialect != sqlstore.Postgres {
+		return t.runPlain(ctx, work)
+	}
+	return t.runPlain(ctx, func(s step) error {
+		tx, err := t.db.BeginTx(s.ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		if _, err := tx.ExecContext(s.ctx, planByIndex); err != nil {
+			return err
+		}
+		if err := work(step{s.ctx, t, tx}); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+}
+
+// runPlain is run with no transaction on any database.
+func (t *table) runPlain(ctx context.Context, work func(step) error) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := t.writer.Acquire(ctx); err != nil {
+		return err
+	}
+	defer t.writer.Release()
+	return work(step{ctx, t, t.db})
+}
+
+func (s step) exec(statement string, args ...any) (affected int64, err error) {
+	result, err := s.ExecContext(s.ctx, statement, args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// query calls scan for each row.
+func (s step) query(scan func(*sql.Rows) error, statement string, args ...any) error {
+	rows, err := s.QueryContext(s.ctx, statement, args...)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func (s step) queryIDs(statement string, args ...any) (ids []int64, err error) {
+	err = s.query(func(rows *sql.Rows) error {
+		ids = append(ids, 0)
+		return rows.Scan(&ids[len(ids)-1])
+	}, statement, args...)
+	return ids, err
+}
+
+// among completes a template whose last condition is "id {ids}", and returns the statement with its arguments.
+func (t *table) among(template string, ids []int64, args ...any) (string, []any) {
+	var list []byte
+	for _, id := range ids {
+		list = strconv.AppendInt(append(list, ','), id, 10)
+	}
+	if t.Dialect == sqlstore.Postgres {
+		// One text for any list, since pgx prepares and keeps each text that it sees.
+		return t.sql(strings.Replace(template, "{ids}", "= ANY (?::text::bigint[])", 1)), append(args, "{"+string(list[1:])+"}")
+	}
+	return strings.Replace(t.sql(template), "{ids}", "IN ("+string(list[1:])+")", 1), args
+}
+
+func whereAmong(from state) string { return " WHERE state = '" + string(from) + "' AND id {ids}" }
+
+// lock returns, sorted, those of the IDs whose rows are in this state. It leaves out a row that a Cancel has locked,
+// since waiting for that transaction would hold up every message.
+func (s step) lock(from state, ids []int64) ([]int64, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	query, args := s.table.among("SELECT id FROM {schema}{table} {by_id}"+whereAmong(from)+" {unlocked}", ids)
+	ids, err := s.queryIDs(query, args...)
+	slices.Sort(ids)
+	return ids, err
+}
+
+// changeLocked runs an UPDATE or a DELETE, given without its WHERE, on rows that lock has returned.
+func (s step) changeLocked(template string, from state, ids []int64, args ...any) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	statement, args := s.table.among(template+whereAmong(from), ids, args...)
+	_, err := s.exec(statement, args...)
+	return err
+}
+
+// change is lock and changeLocked. It returns the IDs of the rows that it has changed.
+func (s step) change(template string, from state, ids []int64, args ...any) ([]int64, error) {
+	ids, err := s.lock(from, ids)
+	if err != nil {
+		return nil, err
+	}
+	return ids, s.changeLocked(template, from, ids, args...)
+}
+
+// transact calls work in a transaction, and rolls back what work has not committed.
+func (t *table) transact(ctx context.Context, work func(*sql.Tx) error) error {
+	if err := t.writer.Acquire(ctx); err != nil {
+		return err
+	}
+	defer t.writer.Release()
+	tx, err := t.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	return work(tx)
+}
+
+func (t *table) create(ctx context.Context) error {
+	return t.transact(ctx, func(tx *sql.Tx) error {
+		for _, statement := range schemaOf(t.Table) {
+			if _, err := tx.ExecContext(ctx, statement); err != nil {
+				return err
+			}
+		}
+		return tx.Commit()
+	})
+}
+
+// check returns nil if the tables are there, and do all that the outbox relies on.
+func (t *table) check(ctx context.Context) error {
+	const never = 100 * 365 * 24 * time.Hour
+	trial := newRow{Message: message.NewMessage(watermill.NewUUID(), nil), topic: "spillway.trial", metadata: []byte("[]"), wait: never}
+	if err := t.transact(ctx, func(tx *sql.Tx) error { return t.insert(ctx, tx, []newRow{trial}) }); err != nil {
+		return err
+	}
+	err := t.runPlain(ctx, func(s step) error {
+		kept, err := t.cancel(s.ctx, t.db, trial.UUID)
+		if kept {
+			return errors.New("a rollback does not undo a write to it")
+		}
+		return err
+	})
+	if err == nil {
+		_, err = t.survey(ctx)
+	}
+	return err
+}

@@ -44,6 +44,7 @@ func keysOf(s *Settings) []file.Key {
 		file.Scalar("finish-on-disconnect", &s.FinishOnDisconnect, file.Bool).Everyday(),
 		file.List("addresses", &s.Addresses, maxAddresses, uncheckedAddress).Everyday(),
 		file.Scalar("allow-unroutable", &s.AllowUnroutable, file.Bool).Everyday(),
+		file.Scalar("lazy-connect", &s.LazyConnect, file.Bool).Everyday(),
 		file.Scalar("broker-timeout", &s.BrokerTimeout, file.Duration),
 		file.Scalar("stack-traces", &s.StackTraces, file.Bool),
 

@@ -74,10 +74,13 @@ func New(config amqp.Config, settings Settings, logger watermill.LoggerAdapter, 
 
 	// Parking must not be the first to find out that the login no longer works.
 	for _, connection := range []*broker.Connection{p.declaring, p.parking} {
-		if _, err := connection.Link(p.open); err != nil {
+		if err := connection.Start(p.open); err != nil {
 			_ = p.Close()
 			return nil, err
 		}
+	}
+	if err := p.parking.Health(); err != nil {
+		p.logger.Error("Starting without the broker, and connecting in the background", err, nil)
 	}
 	p.parking.KeepOpen(p.source.reconnect())
 	p.closers.Go(func() { p.declarer.Watch(p.open, p.source.reconnect()) })

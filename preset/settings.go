@@ -57,6 +57,10 @@ type Settings struct {
 	// to reach no queue, as suits events that may have no listener. Default false.
 	AllowUnroutable bool
 
+	// LazyConnect (lazy-connect) lets New, NewPublisher, NewSubscriber and its Subscribe succeed while the broker is down.
+	// Health is ill until they have connected. A login that the broker refuses is still an error. Default false.
+	LazyConnect bool
+
 	// BrokerTimeout (broker-timeout) bounds connecting, each declaration and each confirmed publish. Default 10s.
 	BrokerTimeout time.Duration
 

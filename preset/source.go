@@ -29,6 +29,7 @@ func (s setup) dialConfig(connection amqp.ConnectionConfig) broker.Config {
 		Addresses:   s.settings.Addresses,
 		Credentials: s.hooks.credentials,
 		Timeout:     s.settings.BrokerTimeout,
+		Lazy:        s.settings.LazyConnect,
 	}.Clone()
 }
 

@@ -63,7 +63,7 @@ func (p *Preset) newSubscriber(s source) (*Subscriber, error) {
 	if err := p.background(sub.closeWhenDone); err != nil {
 		return nil, err
 	}
-	if _, err := sub.connection.Link(sub.open); err != nil {
+	if err := sub.connection.Start(sub.open); err != nil {
 		_ = sub.Close()
 		return nil, err
 	}
@@ -180,6 +180,7 @@ func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic s
 		OrderBy:            p.orderOf(name),
 		DrainTimeout:       p.settings.DrainTimeout,
 		FinishOnDisconnect: p.settings.FinishOnDisconnect,
+		LazyConnect:        p.settings.LazyConnect,
 		CutShort:           p.open.Done(),
 		CrashLimit:         p.settings.CrashLimit,
 		MayCount:           p.settings.Topology.Declare,

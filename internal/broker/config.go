@@ -37,6 +37,8 @@ type Config struct {
 	Timeout time.Duration
 	// Channels is optional, and is shared by the connections of one service.
 	Channels *ChannelLimit
+	// Lazy lets [Connection.Start] succeed while the broker is down.
+	Lazy bool
 }
 
 // Clone returns a copy that is safe from the client, which writes to the TLS config that it is given.

@@ -39,6 +39,8 @@ type Config struct {
 
 	DrainTimeout       time.Duration
 	FinishOnDisconnect bool
+	// LazyConnect lets Open succeed while the broker is down.
+	LazyConnect bool
 	// CutShort ends a drain at once.
 	CutShort <-chan struct{}
 

@@ -57,6 +57,22 @@ func (s *Subscription) newFeed(name string, prefetch int, prepare func(context.C
 
 // open returns the first session, which is nil if the feed has to wait for one, or an error that waiting will not mend.
 func (f *feed) open(ctx context.Context) (*session, error) {
+	if !f.LazyConnect {
+		return f.openFirst(ctx)
+	}
+	// A broker that is known to be silent would keep each of a router's handlers waiting for the timeout.
+	err := f.connection.Health()
+	if err == nil {
+		var first *session
+		if first, err = f.openFirst(ctx); !broker.IsUnanswered(err) {
+			return first, err
+		}
+	}
+	f.noteFailure("Cannot start consuming yet", err)
+	return nil, nil
+}
+
+func (f *feed) openFirst(ctx context.Context) (*session, error) {
 	prefetch := f.prefetchFor(f.scheduled.Load().Demand)
 	if prefetch == 0 {
 		return nil, f.prepare(ctx, f.connection.Do)

@@ -55,7 +55,7 @@ type Publisher struct {
 func New(ctx context.Context, config Config) (*Publisher, error) {
 	config.Logger = cmp.Or[watermill.LoggerAdapter](config.Logger, watermill.NopLogger{})
 	connection := broker.NewConnection(config.Broker, "publisher")
-	if _, err := connection.Link(ctx); err != nil {
+	if err := connection.Start(ctx); err != nil {
 		connection.Close()
 		return nil, err
 	}

@@ -37,7 +37,7 @@ var (
 )
 
 // Main runs a package's tests, removes the shared broker if it was started for them, and fails on leaked goroutines.
-func Main(m *testing.M, leaks ...goleak.Option) {
+func Main(m goleak.TestingM, leaks ...goleak.Option) {
 	goleak.VerifyTestMain(runFunc(func() int {
 		code := m.Run()
 		for _, node := range append(throwaway, managed...) {

@@ -3,22 +3,28 @@ package testdb
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+
+	"github.com/spillway/spillway/internal/testbroker"
 )
 
 // ErrNotInstalled means that this machine lacks a server's programs.
 var ErrNotInstalled = errors.New("the database server is not installed")
 
-// Engine is a kind of server: Postgres or MariaDB.
+// Engine is a kind of server: Postgres, MariaDB or MySQL.
 type Engine struct {
 	name, driver string
 	// dsnFormat takes the port and a database's name.
 	dsnFormat      string
 	systemDatabase string
 	pidFile        string
-	commands       func(dir string, port int) (commands, error)
+	// asCaller is set for a server that is installed in the caller's home, which another user may not enter.
+	asCaller bool
+	commands func(dir string, port int) (commands, error)
 }
 
 func (e Engine) String() string { return e.name }
@@ -68,6 +74,30 @@ var MariaDB = Engine{
 				"--socket=" + filepath.Join(dir, "server.sock"), "--pid-file=" + filepath.Join(dir, "server.pid"),
 			},
 		}, errors.Join(installerErr, serverErr)
+	},
+}
+
+// MySQL is MySQL, from where "make test-all" installs it. MYSQLD names another.
+var MySQL = Engine{
+	name:           "mysql",
+	driver:         "mysql",
+	dsnFormat:      MariaDB.dsnFormat,
+	systemDatabase: "mysql",
+	pidFile:        "server.pid",
+	asCaller:       true,
+	commands: func(dir string, port int) (commands, error) {
+		server := testbroker.MySQLServer()
+		if _, err := os.Stat(server); err != nil {
+			return commands{}, fmt.Errorf("%w: %w", ErrNotInstalled, err)
+		}
+		both := []string{server, "--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--user=" + strconv.Itoa(os.Geteuid())}
+		return commands{
+			install: slices.Concat(both, []string{"--initialize-insecure"}),
+			serve: slices.Concat(both, []string{
+				"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(port), "--mysqlx=off", "--performance-schema=off",
+				"--socket=" + filepath.Join(dir, "server.sock"), "--pid-file=" + filepath.Join(dir, "server.pid"),
+			}),
+		}, nil
 	},
 }
 

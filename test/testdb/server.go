@@ -55,7 +55,7 @@ func (s *Server) install() (err error) {
 	if s.commands, err = s.engine.commands(s.dir, s.Port); err != nil {
 		return err
 	}
-	if os.Geteuid() == 0 {
+	if os.Geteuid() == 0 && !s.engine.asCaller {
 		if err := os.Chown(s.dir, nobody, nobody); err != nil {
 			return err
 		}
@@ -71,7 +71,7 @@ func (s *Server) Start() error {
 	}
 	log := filepath.Join(s.dir, "server.log")
 	var err error
-	if s.process, err = testbroker.StartProcess(s.env(), log, unprivileged(s.commands.serve)...); err != nil {
+	if s.process, err = testbroker.StartProcess(s.env(), log, s.unprivileged(s.commands.serve)...); err != nil {
 		return err
 	}
 	for deadline := time.After(bootTimeout); ; {
@@ -127,7 +127,7 @@ func (s *Server) exec(statement string) error {
 func (s *Server) run(args []string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), bootTimeout)
 	defer cancel()
-	line := unprivileged(args)
+	line := s.unprivileged(args)
 	command := exec.CommandContext(ctx, line[0], line[1:]...)
 	command.Env, command.Dir = s.env(), s.dir
 	if output, err := command.CombinedOutput(); err != nil {
@@ -141,8 +141,8 @@ func (s *Server) env() []string {
 	return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "TMPDIR=" + s.dir}
 }
 
-func unprivileged(command []string) []string {
-	if os.Geteuid() != 0 {
+func (s *Server) unprivileged(command []string) []string {
+	if os.Geteuid() != 0 || s.engine.asCaller {
 		return command
 	}
 	return append([]string{"setpriv", fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups"}, command...)

@@ -1,5 +1,5 @@
-// Package testdb gives tests real databases: a SQLite file, or a throwaway PostgreSQL or MariaDB server.
-// It registers the drivers for all three.
+// Package testdb gives tests real databases: a SQLite file, or a throwaway PostgreSQL, MariaDB or MySQL server.
+// It registers their drivers.
 package testdb
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -14,6 +15,8 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib" // "pgx"
 	"github.com/stretchr/testify/require"
 	_ "modernc.org/sqlite" // "sqlite"
+
+	"github.com/spillway/spillway/internal/testbroker"
 )
 
 // AllEnv names the variable that, set to 1, turns on the tests that need a database server.
@@ -44,16 +47,30 @@ func SQLiteIn(dir string) Database {
 	}
 }
 
+// Through returns the database as a proxy reaches it, which the test can cut or silence.
+func (d Database) Through(t testing.TB, server *Server) (Database, *testbroker.Proxy) {
+	t.Helper()
+	address := fmt.Sprint("127.0.0.1:", server.Port)
+	proxy := testbroker.NewProxy(t, "amqp://"+address)
+	d.DSN = strings.Replace(d.DSN, address, proxy.Address, 1)
+	return d, proxy
+}
+
 var reportSkip sync.Once
+
+func skipUnlessAll(t testing.TB) {
+	t.Helper()
+	if os.Getenv(AllEnv) != "1" {
+		const reason = "tests on PostgreSQL, MariaDB and MySQL are left out: `make test-all` runs them (" + AllEnv + "=1)"
+		reportSkip.Do(func() { fmt.Fprintln(os.Stderr, reason) })
+		t.Skip(reason)
+	}
+}
 
 // Private starts a server for this test alone. It skips the test unless AllEnv is set, and then a missing server is a failure.
 func Private(t testing.TB, engine Engine) *Server {
 	t.Helper()
-	if os.Getenv(AllEnv) != "1" {
-		const reason = "tests on PostgreSQL and MariaDB are left out: `make test-all` runs them (" + AllEnv + "=1)"
-		reportSkip.Do(func() { fmt.Fprintln(os.Stderr, reason) })
-		t.Skip(reason)
-	}
+	skipUnlessAll(t)
 	server, err := Start(engine)
 	require.NoError(t, err)
 	t.Cleanup(server.Remove)

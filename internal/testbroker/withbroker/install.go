@@ -43,11 +43,15 @@ func onPathOrIn(name, folderPattern string) func() bool {
 	}
 }
 
-// install gets those of the named programs that are missing from Debian's packages.
+// install gets those of the named programs that are missing, all but MySQL from Debian's packages.
 func install(names ...string) error {
 	var missing []string
 	for _, name := range names {
-		if p, ok := knownPrograms[name]; !ok {
+		if name == "mysql" {
+			if err := installMySQL(); err != nil {
+				return err
+			}
+		} else if p, ok := knownPrograms[name]; !ok {
 			return fmt.Errorf("-install: unknown program %q", name)
 		} else if !p.installed() {
 			missing = append(missing, name)
@@ -70,6 +74,20 @@ func install(names ...string) error {
 		arguments = append(arguments, knownPrograms[name].availablePackage())
 	}
 	return aptGet(arguments...)
+}
+
+// installMySQL uses conda-forge, since Debian has only MariaDB.
+func installMySQL() error {
+	server := testbroker.MySQLServer()
+	if _, err := os.Stat(server); err == nil || os.Getenv("MYSQLD") != "" {
+		return nil
+	}
+	if !answers("micromamba", "--version") {
+		return errors.New("not installed: MySQL. Install micromamba, which gets it from conda-forge, or set MYSQLD to the path of its mysqld")
+	}
+	log.Print("not installed: MySQL. Installing with micromamba")
+	prefix := filepath.Dir(filepath.Dir(server))
+	return passThrough(nil, "micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--channel", "conda-forge", "mysql-server=8.4")
 }
 
 func (p program) availablePackage() string {

@@ -1,0 +1,2 @@
+// Package outbox tests the outbox on real databases and a real broker.
+package outbox

@@ -25,12 +25,12 @@ GO_TEST = go test $(RACE) -count=1 -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKA
 test:
 	$(REPORT_RACE)
 	$(WITH_BROKER) -private -install git $(GO_TEST)
-	@echo "Left out: the slow tests, and those on PostgreSQL, MariaDB, Chromium and promtool. make test-all runs them."
+	@echo "Left out: the slow tests, and those on PostgreSQL, MariaDB, MySQL, Chromium and promtool. make test-all runs them."
 
 # Adds the slow tests, and those that need these programs.
 test-all:
 	$(REPORT_RACE)
-	SPILLWAY_TEST_ALL=1 $(WITH_BROKER) -private -install git,postgresql,mariadb,chromium,promtool $(GO_TEST)
+	SPILLWAY_TEST_ALL=1 $(WITH_BROKER) -private -install git,postgresql,mariadb,mysql,chromium,promtool $(GO_TEST)
 
 lint:
 	go build $(PACKAGES)

@@ -50,6 +50,16 @@ groups:
         annotations:
           summary: '{{ $labels.handler_name }} has more than one retry for every five deliveries.'
 
+      # Every replica reports the same table.
+      - alert: OutboxIsBehind
+        expr: |
+          max by (job) (spillway_outbox_oldest_age_seconds) > 300
+          or max by (job) (max_over_time(spillway_outbox_readable[5m])) == 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: 'The outbox of {{ $labels.job }} is not sending all its messages. Its log says why.'
+
       # From RabbitMQ's Prometheus plugin, with per-object metrics. It also sees what the broker dead-letters by itself.
       - alert: ParkedMessagesAreWaiting
         expr: rabbitmq_queue_messages{queue=~"error.queue|dlx_queue"} > 0

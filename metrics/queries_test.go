@@ -88,6 +88,7 @@ func exported(t *testing.T) map[string]labelValues {
 	require.NoError(t, err)
 	_, err = metrics.NewPublishObserver(registry)
 	require.NoError(t, err)
+	require.NoError(t, metrics.RegisterOutbox(registry, &fixedOutbox{}))
 	for _, outcome := range []recoverer.Outcome{
 		recoverer.Handled, recoverer.Retried, recoverer.Delayed, recoverer.Republished, recoverer.Rejected, recoverer.Requeued, recoverer.Paused,
 	} {

@@ -23,7 +23,7 @@ func (c *Connection) Start(ctx context.Context) error {
 	brief, cancel := context.WithTimeout(ctx, lazyPatience)
 	defer cancel()
 	_, err := c.Link(brief)
-	if !errors.Is(err, ErrUnreachable) || HasCode(err, amqp.AccessRefused) || ctx.Err() != nil {
+	if !errors.Is(err, ErrUnreachable) || isRefusedLogin(err) || ctx.Err() != nil {
 		return err
 	}
 	c.mu.Lock()
@@ -32,4 +32,9 @@ func (c *Connection) Start(ctx context.Context) error {
 		c.dialErr = errStillConnecting
 	}
 	return nil
+}
+
+// isRefusedLogin reports whether the broker is up, and refuses the user or the virtual host. A limit on connections can pass.
+func isRefusedLogin(err error) bool {
+	return HasCode(err, amqp.AccessRefused) || HasCode(err, amqp.NotAllowed) && !says(err, amqp.NotAllowed, "limit")
 }

@@ -95,3 +95,18 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 59m, exp_samples: []}
       - {expr: *firing, eval_time: 60m, exp_samples: [{labels: '{alertname="ParkedMessagesAreWaiting"}', value: 1}]}
+
+  - name: one outbox has a stuck message, one cannot be read, and one keeps up
+    interval: 1m
+    input_series:
+      - {series: 'spillway_outbox_oldest_age_seconds{job="shop", instance="a"}', values: 0+60x20}
+      - {series: 'spillway_outbox_readable{job="bank", instance="a"}', values: 1 0x20}
+      - {series: 'spillway_outbox_oldest_age_seconds{job="mail", instance="a"}', values: 2x20}
+      - {series: 'spillway_outbox_readable{job="mail", instance="a"}', values: 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="OutboxIsBehind", job="shop"}', value: 1}
+          - {labels: '{alertname="OutboxIsBehind", job="bank"}', value: 1}

@@ -65,5 +65,5 @@ func TestLazyConnectStillFailsOnAVirtualHostThatTheBrokerRefuses(t *testing.T) {
 		}
 		return err != nil
 	})
-	require.ErrorContains(t, err, "no access to this vhost")
+	require.ErrorContains(t, err, "NOT_ALLOWED")
 }

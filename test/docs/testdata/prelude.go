@@ -18,6 +18,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/components/cqrs"
+	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/prometheus/client_golang/prometheus"
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -31,6 +32,7 @@ import (
 	"github.com/spillway/spillway/inbox"
 	"github.com/spillway/spillway/metrics"
 	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/outbox"
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
 	"github.com/spillway/spillway/spillwaytest"
@@ -52,6 +54,8 @@ var (
 	msg      *message.Message
 	registry prometheus.Registerer
 	db       *sql.DB
+	tx       *sql.Tx
+	box      *outbox.Outbox
 
 	sub, subscriber                *preset.Subscriber
 	pub, publisher, kafkaPublisher message.Publisher

@@ -88,6 +88,7 @@ func (d *Declarer) declareQueue(ctx context.Context, e Endpoint) error {
 }
 
 func (d *Declarer) declareExchange(ctx context.Context, e Endpoint) error {
+	d.checkExclusivesOn(ctx, e.Exchange)
 	err := d.ask(ctx, func(channel *amqp.Channel) error {
 		return channel.ExchangeDeclare(e.Exchange, e.exchangeType(), true, false, false, false, nil)
 	})

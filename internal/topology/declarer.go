@@ -45,6 +45,8 @@ type knownEndpoint struct {
 	since time.Time
 	// err is why it could not be declared at its first use. Such an endpoint is not repaired.
 	err error
+	// exclusive marks the way to an exclusive queue.
+	exclusive bool
 	// unbound is why the way to an exclusive queue is lost until its subscriber prepares it again.
 	unbound error
 	// checkedAt is when it was last checked, and broken what could not be mended then.
@@ -135,6 +137,9 @@ func (d *Declarer) provide(ctx context.Context, q WorkQueue, endpoints ...Endpoi
 			return err
 		}
 		d.remember(e, nil)
+		if e.Arguments == nil && q.Exclusive {
+			d.change(e.id(), func(known *knownEndpoint) { known.exclusive = true })
+		}
 	}
 	return nil
 }

@@ -207,8 +207,23 @@ func (d *Declarer) checkExclusive(ctx context.Context, e Endpoint) error {
 		return err
 	}
 	err = fmt.Errorf("retries cannot come back to the exclusive queue %q until its subscriber starts again: %w", e.Queue, err)
-	d.change(e.id(), func(known *knownEndpoint) { known.unbound = err })
+	d.change(e.id(), func(known *knownEndpoint) { known.unbound, known.broken = err, err })
 	return err
+}
+
+// checkExclusivesOn comes before an exchange is declared. Afterwards, nothing would show that it had been deleted with their bindings.
+func (d *Declarer) checkExclusivesOn(ctx context.Context, exchange string) {
+	d.mu.RLock()
+	var ways []Endpoint
+	for _, known := range d.endpoints {
+		if known.exclusive && known.Exchange == exchange {
+			ways = append(ways, known.Endpoint)
+		}
+	}
+	d.mu.RUnlock()
+	for _, e := range ways {
+		_ = d.checkExclusive(ctx, e) // Health tells of it.
+	}
 }
 
 func (d *Declarer) repairError() error {

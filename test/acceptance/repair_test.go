@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -157,6 +158,21 @@ func TestAnExclusiveQueueGetsItsRetriesThroughARetryExchange(t *testing.T) {
 		f.send(order("two"))
 		s.awaitIllness(f.queue, f.Name("retry"), "exclusive")
 	})
+}
+
+func TestHealthNamesAnExclusiveQueueWhoseRetryExchangeWasDeclaredAgainForAnother(t *testing.T) {
+	f := on(t, spillways)
+	f.retryOnceAfter(10 * ms)
+	f.waitQueue("10ms")
+	f.Name("other.wait.10ms")
+	f.config.Queue.Exclusive, f.settings.Topology.RetryExchange = true, f.Name("retry")
+	s := f.start(fail)
+	f.send(order("one"))
+	f.await(recoverer.Republished, 1)
+
+	f.deleteExchange(f.Name("retry"))
+	require.NoError(t, s.subscriber.(message.SubscribeInitializer).SubscribeInitialize(f.Name("other")))
+	s.awaitIllness(f.queue, f.Name("retry"), "exclusive")
 }
 
 func TestAQueueThatAPolicyDeletesIsReportedAndDeclaredAgain(t *testing.T) {

@@ -5,7 +5,7 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spillway
 # What only tests and examples need is in modules of their own, and so stays out of users' builds. go.work joins them.
 PACKAGES := $(patsubst %/go.mod,%/...,$(wildcard ./go.mod ./*/go.mod))
 
-.PHONY: example shop console test test-all lint apidiff bench bench-console bench-db chaos chaos-short fuzz
+.PHONY: example shop console test test-all test-every-broker programs build lint apidiff bench bench-console bench-db chaos chaos-short fuzz
 
 example:
 	@$(WITH_BROKER) go run ./router_example
@@ -18,23 +18,40 @@ console:
 
 # The race detector needs a C compiler. Without one the tests still run. RACE=-race insists on it.
 RACE ?= $(shell go build -race runtime/cgo 2>/dev/null && echo -race)
-REPORT_RACE = $(if $(RACE),,@echo "The race detector is off. It needs cgo and a C compiler; on Debian: apt-get install gcc libc6-dev")
-# Most tests wait on the broker, so more of them run at once than there are cores.
-GO_TEST = go test $(RACE) -count=1 -parallel 8 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+REPORT_RACE = $(if $(RACE)$(filter-out file,$(origin RACE)),,@echo "The race detector is off. It needs cgo and a C compiler; on Debian: apt-get install gcc libc6-dev")
+# Most tests wait on the broker, so more of them run at once than there are cores. "make lint" does the vetting.
+GO_TEST = go test $(RACE) -vet=off -count=1 -p 3 -parallel 8 -timeout 20m $(TESTFLAGS)
+# The longest package starts first, so that the others run beside it.
+TESTED := ./test/acceptance $(PACKAGES)
 
 test:
 	$(REPORT_RACE)
-	$(WITH_BROKER) -private -install git $(GO_TEST)
+	$(WITH_BROKER) -private -install git $(GO_TEST) $(TESTED)
 	@echo "Left out: the slow tests, and those on PostgreSQL, MariaDB, MySQL, Chromium and promtool. make test-all runs them."
 
-# Adds the slow tests, and those that need these programs.
+PROGRAMS := git,postgresql,mariadb,mysql,chromium,promtool
+
+programs:
+	$(WITH_BROKER) -only-private -install $(PROGRAMS) true
+
+# Adds the slow tests, and those that need the programs.
 test-all:
 	$(REPORT_RACE)
-	SPILLWAY_TEST_ALL=1 $(WITH_BROKER) -private -install git,postgresql,mariadb,mysql,chromium,promtool $(GO_TEST)
+	SPILLWAY_TEST_ALL=1 $(WITH_BROKER) -private -install $(PROGRAMS) $(GO_TEST) $(TESTED)
 
-lint:
+# The tests whose result depends on the broker's version have this comment on the line above them.
+FIND_MARKED := grep -rx --include '*_test.go' //ci:every-broker
+MARKED_TESTS = $(shell $(FIND_MARKED) -h -A1 . | grep -o 'Test[[:alnum:]_]*' | paste -sd '|' -)
+MARKED_PACKAGES = $(sort $(dir $(shell $(FIND_MARKED) -l .)))
+
+test-every-broker:
+	$(REPORT_RACE)
+	SPILLWAY_TEST_ALL=1 $(WITH_BROKER) -private $(GO_TEST) -run '^($(MARKED_TESTS))$$' $(MARKED_PACKAGES)
+
+build:
 	go build $(PACKAGES)
-	go vet $(PACKAGES)
+
+lint: build
 	golangci-lint run $(PACKAGES)
 
 # Tools are built outside the modules, so that they stay out of go.mod.

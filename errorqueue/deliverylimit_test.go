@@ -16,6 +16,7 @@ func withDeliveryLimit(limit int) amqp.Table {
 	return amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": limit}
 }
 
+//ci:every-broker
 func TestAQueuesOwnDeliveryLimitIsAnnouncedFromTheFirstLook(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, withDeliveryLimit(3))
@@ -35,6 +36,7 @@ func TestAQueuesOwnDeliveryLimitIsAnnouncedFromTheFirstLook(t *testing.T) {
 	assert.ErrorContains(t, err, "dropped or dead-lettered 100 of its messages")
 }
 
+//ci:every-broker
 func TestALookThatIsSureToDestroyMessagesStops(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ limit, spared int }{"before it starts": {0, 300}, "after its first batches": {1, 200}} {
@@ -54,6 +56,7 @@ func TestALookThatIsSureToDestroyMessagesStops(t *testing.T) {
 	}
 }
 
+//ci:every-broker
 func TestTheDefaultDeliveryLimitIsAnnouncedWhereThereIsOne(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, amqp.Table{"x-queue-type": "quorum"})

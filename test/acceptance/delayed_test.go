@@ -24,6 +24,7 @@ func destinations(events []middleware.Event) (names []string) {
 	return names
 }
 
+//ci:every-broker
 func TestEachRoundComesBackToTheFailingQueueAloneAsItWas(t *testing.T) {
 	onEachVersion(t, func(t *testing.T, f *fixture) {
 		f.useFanout()

@@ -172,6 +172,7 @@ func TestAHotKeyIsBoundedByThePrefetch(t *testing.T) {
 	books.await(t, 100)
 }
 
+//ci:every-broker
 func TestAStandbyTakesOverInOrder(t *testing.T) {
 	onEachQueueType(t, onlySpillways, func(t *testing.T, f *fixture) {
 		const total = 600
@@ -180,9 +181,15 @@ func TestAStandbyTakesOverInOrder(t *testing.T) {
 		books := newAccounts(t)
 		books.repeats = true
 		var byInstance [3]atomic.Int32
+		proxy, thirdStandsBy := testbroker.NewProxy(t, f.URL), make(chan struct{})
 		start := func(instance int) *service {
 			return f.start(books.check(func(msg *message.Message) error {
-				byInstance[instance].Add(1)
+				if calls := byInstance[instance].Add(1); instance == 1 {
+					testbroker.Receive(t, thirdStandsBy)
+					if calls == 50 {
+						proxy.Down() // To the broker, this is a crash.
+					}
+				}
 				select {
 				case <-time.After(10 * ms):
 				case <-msg.Context().Done():
@@ -190,7 +197,6 @@ func TestAStandbyTakesOverInOrder(t *testing.T) {
 				return msg.Context().Err()
 			}))
 		}
-		proxy := testbroker.NewProxy(t, f.URL)
 		first := start(0)
 		f.config.Connection.AmqpURI = proxy.URL
 		start(1)
@@ -201,8 +207,8 @@ func TestAStandbyTakesOverInOrder(t *testing.T) {
 		first.stop()
 		f.config.Connection.AmqpURI = f.URL
 		start(2)
+		close(thirdStandsBy)
 		testbroker.Eventually(t, "the standby has taken over", func() bool { return byInstance[1].Load() >= 50 })
-		proxy.Down() // To the broker, this is a crash.
 		books.await(t, total)
 		assert.Positive(t, byInstance[2].Load())
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
+//ci:every-broker
 func TestAParkedMessageIsOneCopyAsDelivered(t *testing.T) {
 	onEachQueueType(t, everyDriver, func(t *testing.T, f *fixture) {
 		bystander := f.Name("bystander")
@@ -210,6 +211,7 @@ func TestConsumersOfBothParkingQueuesMakeNoCycle(t *testing.T) {
 	})
 }
 
+//ci:every-broker
 func TestRequeuesNeverUseUpAQuorumQueuesDeliveryLimit(t *testing.T) {
 	for name, arguments := range map[string]table{
 		"default limit": {"x-queue-type": "quorum"},

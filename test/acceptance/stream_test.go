@@ -55,6 +55,7 @@ func TestAStreamsRetriesStayInTheProcess(t *testing.T) {
 	}
 }
 
+//ci:every-broker
 func TestAStreamResumesWhereItWasAfterAReconnect(t *testing.T) {
 	onEachReconnecting(t, everyDriver, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
 		f.useStream("first")

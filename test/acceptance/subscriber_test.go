@@ -42,7 +42,11 @@ func TestWatermillsConformanceSuite(t *testing.T) {
 		return publisher, subscriber
 	}
 	tests.TestPubSub(t,
-		tests.Features{ConsumerGroups: true, GuaranteedOrder: true, GuaranteedOrderWithSingleSubscriber: true, Persistent: true},
+		tests.Features{
+			ConsumerGroups: true, GuaranteedOrder: true, GuaranteedOrderWithSingleSubscriber: true, Persistent: true,
+			// The publisher's suite runs this subscriber at full size, which with Watermill's publisher takes far longer.
+			ForceShort: true,
+		},
 		func(t *testing.T) (message.Publisher, message.Subscriber) { return inGroup(t, "") },
 		inGroup,
 	)

@@ -103,6 +103,7 @@ func TestAShortConsumerTimeout(t *testing.T) {
 	})
 }
 
+//ci:every-broker
 func TestAMessageNearTheDeliveryLimitIsRenewedOnArrival(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-delivery-limit": 4}

@@ -47,6 +47,7 @@ func TestDeadLetterArgumentsCanBeLeftOffForAnOlderProgram(t *testing.T) {
 	})
 }
 
+//ci:every-broker
 func TestAnExistingQueueIsUsedAsItIs(t *testing.T) {
 	for name, arguments := range map[string]table{"as configured": nil, "with other arguments": {"x-max-length": int32(100)}} {
 		t.Run(name, func(t *testing.T) {
@@ -66,6 +67,7 @@ func TestAnExistingQueueIsUsedAsItIs(t *testing.T) {
 	}
 }
 
+//ci:every-broker
 func TestAnExistingQuorumQueueGetsAWarningThatNamesThePolicy(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		f.config.Queue.Arguments = table{"x-queue-type": "quorum"}

@@ -64,6 +64,7 @@ func (f *fixture) openQueue(name string) *errorqueue.Queue {
 	return queue
 }
 
+//ci:every-broker
 func TestAMessageKeepsItsWayToTheQueuesOwnDeadLetterExchange(t *testing.T) {
 	requeue := func(*message.Message) error { return middleware.Requeue(errDown) }
 	// Each trip ends with the service stopped, and the message on its way back to the work queue.
@@ -244,6 +245,7 @@ func unchanged(d amqp091.Delivery) amqp091.Publishing {
 	return amqp091.Publishing{Headers: maps.Clone(d.Headers), Body: d.Body, DeliveryMode: d.DeliveryMode}
 }
 
+//ci:every-broker
 func TestAParkedMessageThatIsMovedBackUnchangedGetsAFreshBudget(t *testing.T) {
 	t.Parallel()
 	for name, stateless := range map[string]bool{"delayed retry": true, "stateful retry": false} {

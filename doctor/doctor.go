@@ -94,9 +94,11 @@ func Check(ctx context.Context, config Config) (Report, error) {
 	c.checkDeadLettering()
 	c.checkBrokersDelay()
 	c.checkQueueLimit()
+	c.checkFleet()
 	if err := c.checkFlow(ctx, api); err != nil {
 		return Report{}, err
 	}
+	c.excusePauses(ctx, api)
 	c.planPolicies()
 	return Report{VirtualHost: api.virtualHost, Queues: len(c.queuesInScope()), Findings: c.sortedFindings(), WaitQueues: c.waitQueues()}, nil
 }

@@ -125,7 +125,7 @@ func (l *layout) recogniseWork(host *virtualHost, settings *preset.Settings) []s
 			return strings.Contains(d.Queue, topology.QueuePlaceholder) && host.queues[expand(d, name).Queue] != nil
 		}
 		switch _, isHolder := l.holders[name]; {
-		case isHolder:
+		case isHolder, belongsToFleet(name, settings):
 		case signs[name] || configured || host.exchanges[topology.ReturnExchange(name)] != nil ||
 			hasOwn(t.Error) || hasOwn(t.DeadLetter) || q.deadLettersTo(expand(t.DeadLetter, name)):
 			recognised = append(recognised, name)

@@ -16,12 +16,30 @@ groups:
           summary: '{{ $labels.handler_name }} cannot park. See recover_err in its log.'
 
       # The range bridges a restart during the pause, which would otherwise start the 10 minutes again.
+      # A pause by hand does not page.
       - alert: HandlerPaused
-        expr: max by (job, handler_name) (max_over_time(spillway_paused[2m])) == 1
+        expr: |
+          max by (job, handler_name) (
+            max_over_time(spillway_paused[2m])
+            unless on (job, instance, handler_name) max_over_time(spillway_queue_paused[2m]) == 1
+          ) == 1
         for: 10m
         labels: {severity: page}
         annotations:
           summary: '{{ $labels.handler_name }} has been paused for 10 minutes. Its log says why.'
+
+      - alert: QueueStuck
+        expr: max by (job, handler_name, queue) (spillway_oldest_call_age_seconds) > 300
+        labels: {severity: page}
+        annotations:
+          summary: 'A call of {{ $labels.handler_name }} on {{ $labels.queue }} has run for over 5 minutes. Its log names the message.'
+
+      - alert: QueueLeftPaused
+        expr: max by (job, queue) (max_over_time(spillway_queue_paused[2m])) == 1
+        for: 4h
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ $labels.queue }} has been paused by hand for 4 hours.'
 
       # increase() misses a failure that comes before a process's first scrape.
       # The second line catches it in a new process, and the third in a restarted one.

@@ -95,6 +95,8 @@ func exported(t *testing.T) map[string]labelValues {
 		observe(middleware.Event{Handler: "charge", Outcome: outcome, RecoverErr: errors.New("refused")})
 	}
 
+	metrics.WatchOneQueue(registry)
+
 	families, err := registry.Gather()
 	require.NoError(t, err)
 	all := map[string]labelValues{}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spillway/spillway/internal/bridge"
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/topology"
 )
 
@@ -21,6 +22,12 @@ func init() {
 			OrderBy:  s.orderOf(queue),
 		}, nil
 	}
+	bridge.WithWatcher = func(watcher func(*scheduler.Scheduler) (stop func()), others any) any {
+		return Option(func(h *hooks) {
+			*h = h.with(others.([]Option))
+			h.watchers = append(h.watchers, watcher)
+		})
+	}
 	bridge.WithTracing = func(hooksFor bridge.TracingHooks) any {
 		return Option(func(h *hooks) { h.traceAttempt, h.tracePublish = hooksFor(h.nodes) })
 	}
@@ -30,4 +37,14 @@ func init() {
 func withNodes(config amqp.Config, settings Settings, options []Option) []Option {
 	nodes, _ := broker.Config{URI: config.Connection.AmqpURI, Addresses: settings.Addresses}.Nodes()
 	return append([]Option{func(h *hooks) { h.nodes = nodes }}, options...)
+}
+
+func (p *Preset) startWatchers() {
+	for _, watch := range p.hooks.watchers {
+		stop := watch(p.pipeline.Scheduler)
+		p.closers.Go(func() {
+			<-p.open.Done()
+			stop()
+		})
+	}
 }

@@ -28,7 +28,7 @@ func (p *Preset) ConfigFor(config amqp.Config) amqp.Config { return p.stockConfi
 func (p *Preset) stockConfig(s source) amqp.Config {
 	return stock.Wrap(stock.Config{
 		AMQP: s.config, Dial: s.dial,
-		Open: p.open, Logger: p.logger, Pipeline: p.pipeline, Declarer: p.declarer, Health: &p.subscriptions,
+		Open: p.open, Logger: p.logger, Pipeline: p.pipeline, Declarer: p.declarer, Health: &p.subscriptions, Intakes: &p.intakes,
 		UsesWaitQueues: len(p.allWaits()) > 0,
 		NewQueue:       func(name string) *pipeline.Queue { return p.newQueue(p.stockWork(name, s.config.Queue.Arguments)) },
 		UnknownQueue:   p.unknownQueue,

@@ -54,5 +54,6 @@ func Definitions(config amqp.Config, settings Settings, topics []string, options
 			return nil, fmt.Errorf("topic %q: %w", topic, err)
 		}
 	}
+	settings.Fleet.define(&d)
 	return json.MarshalIndent(d, "", "  ")
 }

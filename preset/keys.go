@@ -48,6 +48,11 @@ func keysOf(s *Settings) []file.Key {
 		file.Scalar("broker-timeout", &s.BrokerTimeout, file.Duration),
 		file.Scalar("stack-traces", &s.StackTraces, file.Bool),
 
+		file.Scalar("fleet.service", &s.Fleet.Service, file.Text).Everyday(),
+		file.Scalar("fleet.version", &s.Fleet.Version, file.Text).Everyday(),
+		file.Scalar("fleet.prefix", &s.Fleet.Prefix, file.Text).Everyday(),
+		file.Scalar("rate-limit-scope", &s.RateLimitScope, file.Word).Everyday(),
+
 		file.Scalar("topology.declare", &t.Declare, file.Bool),
 		file.Scalar("topology.dead-letter-arguments", &t.DeadLetterArguments, file.Bool),
 		file.Scalar("topology.queue-type", &t.QueueType, file.Word),

@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/attempt"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/recoverer"
 )
@@ -25,7 +26,9 @@ type hooks struct {
 	traceAttempt      attempt.Tracer
 
 	// These are not for one handler.
-	handlers         []handlerOptions
+	handlers []handlerOptions
+	// watchers are given the scheduler, until the preset is closed.
+	watchers         []func(*scheduler.Scheduler) (stop func())
 	publishObservers []middleware.PublishObserver
 	tracePublish     middleware.PublishObserver
 	orderBy          map[string]func(*message.Message) string
@@ -111,6 +114,7 @@ func ForHandler(name string, policy Policy, options ...Option) Option {
 
 func (h hooks) forHandler(options []Option) hooks {
 	h.handlers, h.orderBy, h.credentials, h.publishObservers, h.tracePublish = nil, nil, nil, nil, nil
+	h.watchers = nil
 	return h.with(options)
 }
 

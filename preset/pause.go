@@ -12,6 +12,7 @@ import (
 // It can be called before the router runs. The preset cannot see the router's handlers, so the pause is
 // reported only once a message has reached a handler of this name. Until then the log says that the name is not known.
 func (p *Preset) Pause(handler string) {
+	p.startSigning.Do(func() { _ = p.background(p.signPauses) })
 	if seen := p.pipeline.Handler(handler).Pause(); !seen {
 		p.logger.Info("No message has reached a handler of this name, so the pause has no effect until one does",
 			watermill.LogFields{"handler_name": text.Line(handler, maxNameLength)})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/consumer"
+	"github.com/spillway/spillway/internal/fleet/member"
 	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/mover"
 	"github.com/spillway/spillway/internal/pipeline"
@@ -38,10 +39,15 @@ type Preset struct {
 	pipeline           *pipeline.Pipeline
 
 	subscriptions, publishers health.Registry
+	intakes                   health.Intakes
+
+	identity member.Identity
+	// member is nil without a fleet.
+	member *member.Member
 
 	group consumer.Group
 
-	noteNoRequeue, noteUnusedSettings sync.Once
+	noteNoRequeue, noteUnusedSettings, startSigning sync.Once
 
 	open     context.Context
 	shutDown context.CancelFunc
@@ -60,6 +66,7 @@ func New(config amqp.Config, settings Settings, logger watermill.LoggerAdapter, 
 		return nil, err
 	}
 	p := &Preset{setup: checked, logger: cmp.Or[watermill.LoggerAdapter](logger, watermill.NopLogger{})}
+	p.identity = member.NewIdentity(settings.Fleet.Service, settings.Fleet.Version)
 	p.source = p.newSource(config)
 	if p.address, err = p.source.dial.Address(); err != nil {
 		return nil, err
@@ -84,6 +91,8 @@ func New(config amqp.Config, settings Settings, logger watermill.LoggerAdapter, 
 	}
 	p.parking.KeepOpen(p.source.reconnect())
 	p.closers.Go(func() { p.declarer.Watch(p.open, p.source.reconnect()) })
+	p.joinFleet()
+	p.startWatchers()
 	return p, nil
 }
 

@@ -67,6 +67,12 @@ type Settings struct {
 	// StackTraces (stack-traces) puts a panic's stack in the parked message. Default true.
 	StackTraces bool
 
+	// Fleet (fleet) lets operators see, pause and limit all replicas together. Default none.
+	Fleet Fleet
+
+	// RateLimitScope (rate-limit-scope) says whether each process has Policy.RateLimit to itself. Default ScopeProcess, also if empty.
+	RateLimitScope RateLimitScope
+
 	// Topology (topology) names the exchanges and queues, and says how they are declared.
 	Topology Topology
 }
@@ -112,7 +118,8 @@ type Policy struct {
 	// Outage (outage) says when the handler pauses because a dependency is down, and how it finds out that it is back.
 	Outage Outage
 
-	// RateLimit (rate-limit) is the most calls of the handler in a second, in this process. Default 0, which is no limit.
+	// RateLimit (rate-limit) is the most calls of the handler in a second, in this process unless Settings.RateLimitScope says otherwise.
+	// Default 0, which is no limit.
 	RateLimit float64
 }
 

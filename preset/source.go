@@ -46,7 +46,7 @@ func (p *Preset) newSource(config amqp.Config) source {
 	config.Consume.NoRequeueOnNack = false
 	dial := p.dialConfig(config.Connection)
 	dial.Channels = cmp.Or(p.source.dial.Channels, new(broker.ChannelLimit))
-	return source{config: config, dial: dial}
+	return p.identify(source{config: config, dial: dial})
 }
 
 // sourceFor is newSource for a config other than the one given to New.

@@ -29,6 +29,9 @@ type Subscriber struct {
 	configFor  func(topic string) consumer.Config
 	connection *broker.Connection
 	registry   *health.Registry
+	intakes    *health.Intakes
+	// awaitOrders lets a subscription know of a pause before it takes a message.
+	awaitOrders func(context.Context)
 
 	open     context.Context
 	shutDown context.CancelFunc
@@ -56,6 +59,8 @@ func (p *Preset) newSubscriber(s source) (*Subscriber, error) {
 		configFor:     func(topic string) consumer.Config { return p.consumerConfig(s, connection, topic) },
 		connection:    connection,
 		registry:      &p.subscriptions,
+		intakes:       &p.intakes,
+		awaitOrders:   p.awaitOrders,
 		closed:        make(chan struct{}),
 		subscriptions: map[*consumer.Subscription]struct{}{},
 	}
@@ -84,6 +89,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		s.running.Done()
 	}
 
+	s.awaitOrders(ctx)
 	subscription, run, err := consumer.Open(ctx, s.configFor(topic))
 	if err != nil {
 		end()
@@ -93,9 +99,11 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	defer s.mu.Unlock()
 	s.subscriptions[subscription] = struct{}{}
 	unwatch := s.registry.Watch(func() error { return errors.Join(subscription.Health(), subscription.Queue.Health()) })
+	unlist := s.intakes.Watch(subscription.Intakes)
 	go func() {
 		defer end()
 		defer unwatch()
+		defer unlist()
 		run()
 		s.mu.Lock()
 		defer s.mu.Unlock()

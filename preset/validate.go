@@ -90,6 +90,7 @@ func (s Settings) problems() checks {
 		c.queue(queue, s.Queues[queue])
 	}
 	c.addresses(s.Addresses)
+	c.fleet(s)
 	c.require(s.DrainTimeout >= 0, "drain-timeout", "not be negative", s.DrainTimeout)
 	c.require(s.CrashLimit >= 0, "crash-limit", "not be negative", s.CrashLimit)
 	c.require(s.BrokerTimeout > 0, "broker-timeout", "be positive", s.BrokerTimeout)

@@ -1,4 +1,4 @@
-// Package bridge lets spillwaytest and tracing reach what package preset does not export.
+// Package bridge lets spillwaytest, tracing and metrics reach what package preset does not export.
 //
 // Package preset sets these functions when it is initialized. They cannot name its types, since it imports this package.
 package bridge
@@ -8,6 +8,7 @@ import (
 
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/pipeline"
+	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/topology"
 	"github.com/spillway/spillway/middleware"
 )
@@ -28,3 +29,6 @@ type TracingHooks func(nodes []string) (attempts attempt.Tracer, publishes middl
 
 // WithTracing returns the preset.Option that installs the hooks.
 var WithTracing func(TracingHooks) any
+
+// WithWatcher returns the preset.Option that applies a []preset.Option, and gives watcher the preset's scheduler until the preset is closed.
+var WithWatcher func(watcher func(*scheduler.Scheduler) (stop func()), others any) any

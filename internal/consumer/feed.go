@@ -44,6 +44,9 @@ type feed struct {
 	unreadable health.Notice
 	// resumedAt is when consuming last resumed after a loss.
 	resumedAt atomic.Pointer[time.Time]
+	// current is the session that consumes, or nil. standingBy is set while the queue has an exclusive consumer elsewhere.
+	current    atomic.Pointer[session]
+	standingBy atomic.Bool
 }
 
 func (s *Subscription) newFeed(name string, prefetch int, prepare func(context.Context, topology.OnChannel) error) *feed {
@@ -121,7 +124,7 @@ func (f *feed) run(ctx context.Context, current *session) {
 // runSessions returns the last session, which has stopped its intake and is still open, or nil.
 func (f *feed) runSessions(ctx context.Context, current *session) *session {
 	for current != nil || ctx.Err() == nil {
-		if current == nil {
+		if f.current.Store(current); current == nil {
 			current = f.reopen(ctx)
 			continue
 		}

@@ -28,7 +28,6 @@ type reconnecting struct {
 	failures int
 	// logged is the latest cause that was logged, so that a lasting one has one line.
 	logged          string
-	standingBy      bool
 	meetsUnreadable bool
 	// lostMessages is set if a session that had unsettled messages was lost, until the next one opens.
 	lostMessages bool
@@ -52,7 +51,8 @@ func (f *feed) noteLoss(lost *session, cause error) {
 
 func (f *feed) noteFailure(line string, cause error) {
 	f.failures++
-	f.standingBy, f.meetsUnreadable = false, false
+	f.standingBy.Store(false)
+	f.meetsUnreadable = false
 	if broker.IsUnreadable(cause) {
 		cause = f.isolate(cause)
 	}
@@ -92,8 +92,8 @@ func (f *feed) reconnectWait() time.Duration {
 func (f *feed) standBy() {
 	f.failures++
 	f.trouble.Store(nil)
-	if !f.standingBy {
-		f.standingBy, f.logged = true, ""
+	if !f.standingBy.Swap(true) {
+		f.logged = ""
 		f.Logger.Info("Standing by, because the queue has an exclusive consumer", nil)
 	}
 }
@@ -159,7 +159,8 @@ func (f *feed) noteResumption() {
 		f.resumedAt.Store(&now)
 	}
 	if f.failures > 0 && !f.meetsUnreadable {
-		f.standingBy, f.logged = false, ""
+		f.standingBy.Store(false)
+		f.logged = ""
 		f.Logger.Info("Consuming has resumed", nil)
 	}
 }

@@ -16,6 +16,7 @@ type machine struct {
 
 	queues []*Queue
 	orders map[string]*orders
+	shares shares
 	// dirty holds the queues in which the current event may have let something start.
 	dirty []*Queue
 	gate  gate
@@ -107,6 +108,7 @@ func (m *machine) enter(s *Source, j *Job, h *Handler) {
 	j.handler = h
 	if q := s.queue; q.handler == nil {
 		q.handler, h.queues, h.seen = h, append(h.queues, q), true
+		m.shares.limit(h)
 		m.announce(h, Result{})
 	}
 }

@@ -102,6 +102,8 @@ type Status struct {
 	// RateLimit is the limit in force, or 0. WaitsForRate is set if that is what holds back the next call.
 	RateLimit    float64
 	WaitsForRate bool
+	// HandlerLimit is the handler's whole limit, of which RateLimit can be a share.
+	HandlerLimit float64
 
 	// Messages counts the messages in each State.
 	Messages [stateCount]int
@@ -134,6 +136,7 @@ func (m *machine) status(q *Queue) Status {
 	s.Messages[Gone] = 0
 	if h := q.handler; h != nil {
 		s.Handler, s.HandlerPaused, s.RateLimit = h.Name, h.paused, q.limitFor(h).perSecond
+		s.HandlerLimit = h.RateLimit
 		if o := &h.outage; o.down {
 			s.Outage = &OutageStatus{Since: o.since, NextProbe: o.nextProbe, Err: o.err, ProbeID: o.probeID}
 		}

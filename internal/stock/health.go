@@ -10,6 +10,7 @@ import (
 
 	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/pipeline"
+	"github.com/spillway/spillway/internal/topology"
 )
 
 // troubleShows is how long a loss counts, if nothing shows that the subscriber has got over it.
@@ -74,16 +75,7 @@ func (s *source) health() error {
 		if closed || !u.active.Load() {
 			continue
 		}
-		cause := u.unreadable.Err()
-		switch {
-		case cause != nil:
-		case redialling:
-			cause = errRedialling
-		case u.wantsConsumer() && s.Declarer.Unconsumed(name):
-			cause = errUnconsumed
-		default:
-			cause = u.trouble.Err()
-		}
+		cause := s.troubleOf(u, redialling)
 		if cause != nil {
 			cause = fmt.Errorf("not consuming from queue %q: %w", name, cause)
 		}
@@ -98,6 +90,33 @@ func (s *source) health() error {
 		}
 	}
 	return errors.Join(answers...)
+}
+
+// troubleOf returns why an active subscription does not consume, or nil.
+func (s *source) troubleOf(u *subscription, redialling bool) error {
+	switch cause := u.unreadable.Err(); {
+	case cause != nil:
+		return cause
+	case redialling:
+		return errRedialling
+	case u.wantsConsumer() && s.Declarer.Unconsumed(u.queue.Queue):
+		return errUnconsumed
+	}
+	return u.trouble.Err()
+}
+
+func (s *source) intakes() (intakes []health.Intake) {
+	closed, redialling := s.dialer.state()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for name, u := range s.byQueue {
+		if !closed && u.active.Load() {
+			// Only a delivery tells a single active consumer that it is the one, and only a delivery makes a channel known.
+			standby := u.queue.Arguments[topology.SingleActiveConsumer] == true && u.channels.Load() == 0
+			intakes = append(intakes, health.Intake{Queue: name, HasConsumer: true, Standby: standby, Down: s.troubleOf(u, redialling) != nil})
+		}
+	}
+	return intakes
 }
 
 func (s *source) reconnected() {

@@ -33,6 +33,7 @@ type Config struct {
 	Pipeline *pipeline.Pipeline
 	Declarer *topology.Declarer
 	Health   *health.Registry
+	Intakes  *health.Intakes
 
 	// NewQueue returns the Queue of this name, and UnknownQueue that of a topic whose queue is not known.
 	NewQueue, UnknownQueue func(name string) *pipeline.Queue
@@ -179,7 +180,10 @@ func (b builder) BuildTopology(channel *amqp091.Channel, queue, exchange string,
 		return errors.Join(errors.New("a delayed retry could go to the wrong handler"), ambiguous)
 	}
 
-	s.watch.Do(func() { s.Health.Watch(s.health) })
+	s.watch.Do(func() {
+		s.Health.Watch(s.health)
+		s.Intakes.Watch(s.intakes)
+	})
 	this.noteStart()
 	sameConnection := this.restarts.wereLastOn(s.dialer.count())
 	s.holdBackIfUnreadable(this)

@@ -42,7 +42,7 @@ func (d *Definitions) AddPlan(plan *Plan, durable, autoDelete bool) {
 	}
 	d.addEndpoints(plan.keyQueues()...)
 	d.addEndpoints(plan.AllPartitions(plan.Partitions)...)
-	d.addQueue(plan.Queue, durable, autoDelete, plan.wanted)
+	d.AddQueue(plan.Queue, durable, autoDelete, plan.wanted)
 	d.addEndpoints(plan.plainRoute().home(), plan.Home())
 }
 
@@ -85,7 +85,7 @@ func (d *Definitions) AddBinding(exchange, key, queue string, arguments amqp.Tab
 func (d *Definitions) addEndpoints(endpoints ...Endpoint) {
 	for _, e := range endpoints {
 		if e.Arguments != nil {
-			d.addQueue(e.Queue, true, false, e.Arguments)
+			d.AddQueue(e.Queue, true, false, e.Arguments)
 		}
 		if e.Exchange != "" {
 			d.AddExchange(Exchange{Name: e.Exchange, Type: e.exchangeType(), Durable: true})
@@ -94,7 +94,8 @@ func (d *Definitions) addEndpoints(endpoints ...Endpoint) {
 	}
 }
 
-func (d *Definitions) addQueue(name string, durable, autoDelete bool, arguments amqp.Table) {
+// AddQueue adds a queue.
+func (d *Definitions) AddQueue(name string, durable, autoDelete bool, arguments amqp.Table) {
 	d.err = cmp.Or(d.err, checkLengths(name))
 	d.add(&d.Queues, definition{"name": name, "durable": durable, "auto_delete": autoDelete, "arguments": orEmpty(arguments)})
 }

@@ -110,3 +110,25 @@ tests:
         exp_samples:
           - {labels: '{alertname="OutboxIsBehind", job="shop"}', value: 1}
           - {labels: '{alertname="OutboxIsBehind", job="bank"}', value: 1}
+
+  - name: a pause by hand does not page, also in an outage, and does not hide another replica's outage
+    interval: 1m
+    input_series:
+      - {series: 'spillway_paused{job="shop", instance="a", handler_name="charge"}', values: 1x300}
+      - {series: 'spillway_queue_paused{job="shop", instance="a", handler_name="charge", queue="orders"}', values: 0x3 1x296}
+      - {series: 'spillway_paused{job="shop", instance="b", handler_name="charge"}', values: 0x30 1x20 0x249}
+      - {series: 'spillway_queue_paused{job="shop", instance="b", handler_name="charge", queue="orders"}', values: 0x300}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+      - {expr: *firing, eval_time: 45m, exp_samples: [{labels: '{alertname="HandlerPaused"}', value: 1}]}
+      - {expr: *firing, eval_time: 200m, exp_samples: []}
+      - {expr: *firing, eval_time: 250m, exp_samples: [{labels: '{alertname="QueueLeftPaused"}', value: 1}]}
+
+  - name: a call hangs for eight minutes
+    interval: 1m
+    input_series:
+      - {series: 'spillway_oldest_call_age_seconds{job="shop", instance="a", handler_name="charge", queue="orders"}', values: 0+60x8 0x5}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="QueueStuck"}', value: 1}]}
+      - {expr: *firing, eval_time: 10m, exp_samples: []}

@@ -33,6 +33,7 @@ var features = []feature{
 	{"pause", func(p *pair) { p.midway = append(p.midway, p.pauseAndResume) }},
 	{"outage", func(p *pair) { p.midway = append(p.midway, p.outage(middleware.Unavailable(errDown))) }},
 	{"outage.after", func(p *pair) { p.settings.Outage.After, p.midway = 1, append(p.midway, p.outage(errDown)) }},
+	{"fleet", (*pair).joinFleet},
 	{"restart", func(p *pair) { p.midway = append(p.midway, p.restart) }},
 	{"lost connection", func(p *pair) { p.midway = append(p.midway, p.cut(p.throughProxy())) }},
 }

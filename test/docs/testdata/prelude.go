@@ -29,6 +29,7 @@ import (
 	"github.com/spillway/spillway/console"
 	"github.com/spillway/spillway/doctor"
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/fleet"
 	"github.com/spillway/spillway/inbox"
 	"github.com/spillway/spillway/metrics"
 	"github.com/spillway/spillway/middleware"

@@ -190,7 +190,7 @@ func (j *job) act(ctx context.Context, options errorqueue.ReplayOptions, event *
 	case Edit:
 		event.Report, err = queue.ReplayEdited(ctx, j.ids[0], j.edit.Body, options)
 	case Drop:
-		event.Report, err = queue.Drop(ctx, selection, errorqueue.DropOptions{})
+		event.Report, err = queue.Drop(ctx, selection, errorqueue.DropOptions{By: options.By, Exchange: options.Exchange})
 	case Export:
 		export, event.Done, err = exportToSpool(ctx, queue, selection)
 		return export, err

@@ -18,6 +18,8 @@ type messagePage struct {
 	Found bool
 	// Twins counts the other messages that have this ID.
 	Twins int
+	// Held has the key that it holds, if any.
+	Held heldKeys
 
 	GroupID string
 	Headers []readable.Field
@@ -44,6 +46,7 @@ func (c *Console) message(r *request) error {
 		}
 		m.GroupID, m.Twins, m.Headers = e.group.ID, s.count(id)-1, readable.Headers(m.Delivery.Headers)
 		_, m.NotEditable = m.editor(c.config.Codecs)
+		m.Held = r.queue.keysHeldBy(r.Context(), s.culpritsAmong(r.queue.name, []entry{e}))
 		m.formatBody(r.Form.Get("as"))
 		return http.StatusOK, nil
 	})

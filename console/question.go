@@ -41,6 +41,8 @@ type review struct {
 	NoOrigin int
 	// Missing and Unread name the origins that do not exist, and those with no consumer.
 	Missing, Unread []string
+	// Releases has the held keys that a drop lets go on.
+	Releases heldKeys
 	// Warnings are those of the last look at the queue, since the action is one more.
 	Warnings []string
 	// ReadAt is when the messages were read.
@@ -64,7 +66,11 @@ func newJob(r *request, action Action, entries []entry, back string) (_ *job, er
 		listed := min(len(groups), reviewedGroups)
 		j.review.Groups, j.review.MoreGroups = slices.Clone(groups[:listed]), len(groups)-listed
 	}
+	culprits := r.state.snapshot.culpritsAmong(r.queue.name, entries)
 	r.release()
+	if action == Drop {
+		j.review.Releases = r.queue.keysHeldBy(r.Context(), culprits)
+	}
 	if action == Replay || action == Edit {
 		j.review.survey(r, groups)
 	}

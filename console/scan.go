@@ -71,6 +71,7 @@ func (s *scanner) add(original errorqueue.Message) (err error) {
 		return err
 	}
 	s.entries = append(s.entries, e)
+	s.noteCulprit(original)
 	if m.IsCut() {
 		s.cutBodies++
 	}

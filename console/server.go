@@ -75,6 +75,7 @@ func (c *Console) routes() map[string]func(*request) error {
 		"POST action":  c.decideJob,
 		"GET download": c.download,
 		"GET exports":  c.listExports,
+		"GET keys":     c.listKeys,
 		"GET search":   c.search,
 		"GET doctor":   c.showDoctor,
 		"POST doctor":  c.checkAgain,

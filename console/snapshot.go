@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/spillway/spillway/errorqueue"
 )
 
 // store is what one scan has read.
@@ -17,6 +19,8 @@ type store struct {
 	leftOut, cutBodies int
 	// suggestions holds values of the filter's fields, by the field's name.
 	suggestions map[string][]string
+	// culprits has, by ID, the messages that held their keys when they were parked.
+	culprits map[string]errorqueue.Message
 	// readers counts the requests that use the files.
 	readers sync.WaitGroup
 }

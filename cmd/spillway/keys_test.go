@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -11,23 +10,12 @@ import (
 
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/keyhash"
-	"github.com/spillway/spillway/internal/topology"
 	"github.com/spillway/spillway/internal/wire"
 )
 
-// hold leaves what a service does when it parks the message KEY/3 with two more behind it.
 func (o *operator) hold(key string) (followers string) {
-	digest, plan := keyhash.Digest(key), topology.NewPlan(topology.Config{}, topology.Work{Queue: o.work})
-	followers = o.Name("work.held." + digest)
-	o.DeclareQueue(o.Name("work.keys"), plan.KeyLog().Arguments)
-	o.DeclareQueue(followers, plan.Held(digest).Arguments)
-	o.Publish("", plan.KeyLog().Queue, amqp.Publishing{Body: fmt.Appendf(nil,
-		`{"hold":{"digest":%q,"key":%q,"message":"culprit","uuid":%q,"state":"parked","since":"2026-03-01T12:00:00Z","destination":%q}}`,
-		digest, key, key+"/3", o.errors)})
-	o.park(failed(o.work, "overdrawn", amqp.Delivery{MessageId: key + "/3", Headers: amqp.Table{header.HeldKey: digest, header.Hold: "culprit"}}))
-	follower := wire.Forward(&amqp.Delivery{Exchange: "events", RoutingKey: "paid"}, 128<<10)
-	o.Publish("", followers, follower, follower)
-	o.AwaitDepth(followers, 2)
+	headers, followers := o.HoldKey(key, o.errors)
+	o.park(failed(o.work, "overdrawn", amqp.Delivery{MessageId: key + "/3", Headers: headers}))
 	return followers
 }
 

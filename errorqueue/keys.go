@@ -146,7 +146,7 @@ func (q *Queue) describeHold(ctx context.Context, work string, hold keylog.Hold)
 	if err != nil && !errors.Is(err, ErrNoQueue) {
 		return HeldKey{}, err
 	}
-	key.Behind = followers.Messages
+	key.Behind = max(followers.Messages-hold.Markers, 0)
 	return key, nil
 }
 

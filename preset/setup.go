@@ -73,11 +73,13 @@ func (s setup) ordered() (all, some bool) {
 // is not known yet, so for single ordered queues one fit policy is enough; the pipeline logs any other.
 func (s setup) checkOrder() error {
 	all, some := s.ordered()
-	if !some {
+	holds := s.settings.HoldKeys > 0 ||
+		slices.ContainsFunc(slices.Collect(maps.Values(s.settings.Queues)), func(q QueueSettings) bool { return q.HoldKeys > 0 })
+	if !some || holds {
 		return nil
 	}
 	if all && s.settings.CrashLimit > 0 {
-		return errors.New("crash-limit cannot be used: it runs redelivered messages out of order")
+		return errors.New("crash-limit needs hold-keys, or a key would go on without the message that is parked")
 	}
 	var problem error
 	for _, policy := range s.policies() {

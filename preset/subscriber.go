@@ -190,6 +190,9 @@ func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic s
 		FinishOnDisconnect: p.settings.FinishOnDisconnect,
 		LazyConnect:        p.settings.LazyConnect,
 		CutShort:           p.open.Done(),
+		KeyLog:             p.keyLogConfig(s, q.Plan),
+		Mover:              p.mover,
+		Declarer:           p.declarer,
 		CrashLimit:         p.settings.CrashLimit,
 		MayCount:           p.settings.Topology.Declare,
 	}

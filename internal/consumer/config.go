@@ -10,6 +10,8 @@ import (
 
 	"github.com/spillway/spillway/internal/backoff"
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/keylog"
+	"github.com/spillway/spillway/internal/mover"
 	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/internal/topology"
 )
@@ -43,6 +45,11 @@ type Config struct {
 	LazyConnect bool
 	// CutShort ends a drain at once.
 	CutShort <-chan struct{}
+
+	// These serve held keys and partitions.
+	KeyLog   keylog.Config
+	Mover    *mover.Mover
+	Declarer *topology.Declarer
 
 	// CrashLimit is 0 if that is off.
 	CrashLimit int

@@ -18,6 +18,9 @@ type delivery struct {
 	first   pipeline.Delivery
 	job     scheduler.Job
 	session *session
+	culprit
+	// marker is the token of a message that only marks a place among a released key's followers.
+	marker string
 
 	// dispatched is the pipeline.Delivery that the router has, for other goroutines to read. cancel ends its context.
 	dispatched atomic.Pointer[pipeline.Delivery]
@@ -34,7 +37,7 @@ func (n *session) newDelivery(raw *amqp.Delivery) *delivery {
 func (d *delivery) use(next *pipeline.Delivery, raw *amqp.Delivery) {
 	n := d.session
 	next.Raw, next.Queue, next.Job, next.Source = *raw, n.Queue, &d.job, n.source
-	next.Stopping, next.Capacity, next.OnOwnChannel = n.intake.Done(), n.Consume.Qos.PrefetchCount, !n.forwarded
+	next.Stopping, next.Capacity, next.OnOwnChannel = n.intake.Done(), n.Consume.Qos.PrefetchCount, !n.forwarded && n.holds == nil
 	d.Delivery = next
 }
 
@@ -53,7 +56,15 @@ const (
 // Carry takes the message to the router, and its verdict to the broker.
 func (d *delivery) Carry() (next scheduler.Carrier) {
 	n := d.session
-	v := d.deliver()
+	var v verdict
+	switch {
+	case d.marker != "":
+		v = n.release.pass(d)
+	case n.holds != nil:
+		v = n.holds.deliver(d)
+	default:
+		v = d.deliver()
+	}
 	switch {
 	// Back at the head of the queue, the message would be the only probe for as long as it is requeued.
 	case v == requeue && n.takesOnlyProbes() && d.GiveWay(n.intake, time.Time{}):

@@ -31,6 +31,8 @@ type feed struct {
 	onMarker  func(token string)
 	// owns, if set, tells the digests of the keys that come through this feed from those that come through another.
 	owns func(digest string) bool
+	// release is set for the feed of a held key's queue.
+	release *release
 
 	offsets offsets
 	// running counts the sessions that still have a message with the router. abandoned is closed when the drain stops waiting for those.
@@ -156,7 +158,8 @@ func (f *feed) drain() {
 	case <-f.CutShort:
 	case <-time.After(f.DrainTimeout):
 		// With no timeout, the messages that were only waiting have had no time to leave.
-		if f.DrainTimeout > 0 || f.scheduled.Count(scheduler.Dispatched, scheduler.Running, scheduler.AwaitingVerdict) > 0 {
+		calling := f.DrainTimeout > 0 || f.scheduled.Count(scheduler.Dispatched, scheduler.Running, scheduler.AwaitingVerdict) > 0
+		if calling && f.release == nil {
 			f.Logger.Error("Handlers are still running, and their messages go back to the queue",
 				fmt.Errorf("the drain timeout of %s has passed", f.DrainTimeout), nil)
 		}

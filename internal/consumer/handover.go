@@ -82,7 +82,7 @@ func (n *session) stopAndRenew() {
 			n.acks.track(raw.DeliveryTag)
 			n.keep(raw)
 		}
-		n.release(n.takeUnhandled())
+		n.renewOrReturn(n.takeUnhandled())
 		return nil
 	})
 }
@@ -90,11 +90,11 @@ func (n *session) stopAndRenew() {
 // giveBack is for a message that has not failed. Returned while the consumer is active, it would only be delivered here again.
 func (n *session) giveBack(raw amqp.Delivery) {
 	if n.keep(raw); n.retired.Load() {
-		_ = n.link.Bounded(func() error { n.release(n.takeUnhandled()); return nil })
+		_ = n.link.Bounded(func() error { n.renewOrReturn(n.takeUnhandled()); return nil })
 	}
 }
 
-func (n *session) release(unhandled []amqp.Delivery) {
+func (n *session) renewOrReturn(unhandled []amqp.Delivery) {
 	// Under the crash limit a returned message is a suspect, and a change of prefetch is no crash.
 	rest := n.renew(unhandled, func(raw *amqp.Delivery) bool { return n.isNearLimit(raw) || n.suspects != nil && !isSuspect(raw) })
 	for _, raw := range rest {

@@ -31,12 +31,21 @@ func (n *session) consume() error {
 	<-reading
 	n.running.Go(func() {
 		defer close(n.idle)
-		n.busy.Wait()
+		if n.busy.Wait(); n.ownsHolds() {
+			n.holds.line.Close()
+		}
 	})
 	return context.Cause(n.intake)
 }
 
+func (n *session) ownsHolds() bool { return n.holds != nil && n.release == nil }
+
 func (n *session) read() {
+	if n.ownsHolds() {
+		if err := n.holds.load(); err != nil && n.intake.Err() == nil {
+			n.lose(err)
+		}
+	}
 	for n.intake.Err() == nil {
 		select {
 		case raw, open := <-n.deliveries:
@@ -58,25 +67,55 @@ func (n *session) take(raw *amqp.Delivery) {
 		n.acks.ack(raw.DeliveryTag)
 		return
 	}
-	if token, isMarker := wire.MarkerToken(raw); isMarker && n.forwarded {
+	token, isMarker := wire.MarkerToken(raw)
+	if isMarker && n.onMarker != nil {
 		n.onMarker(token)
 		n.acks.ack(raw.DeliveryTag)
 		return
 	}
 	d := n.newDelivery(raw)
 	d.job.Carrier = d
+	if isMarker && n.release != nil {
+		d.marker = token
+	} else {
+		d.examine()
+	}
+	switch {
+	case n.release != nil:
+		d.job.Key = n.release.key.digest
+		n.admit(d)
+	case n.holds != nil:
+		n.holds.route(d)
+	default:
+		n.admit(d)
+	}
+}
+
+// examine finds out what the scheduler needs to know of a message. One that has no key to find is decoded only when its turn comes.
+func (d *delivery) examine() {
+	n := d.session
 	if n.forwarded {
 		var err error
-		if d.Raw, err = wire.Arrived(*raw); err != nil {
+		if d.Raw, err = wire.Arrived(d.Raw); err != nil {
 			d.Fault = flow.Fault{Kind: recoverer.Undecodable, Err: err}
 		}
 	}
-	if n.OrderBy != nil {
-		d.Decode(n.Marshaler)
-		d.job.Key = d.Key(n.OrderBy, n.Marshaler)
+	if n.OrderBy == nil {
+		return
 	}
+	d.Decode(n.Marshaler)
+	key := d.Key(n.OrderBy, n.Marshaler)
+	if n.holds == nil {
+		d.job.Key = key
+		return
+	}
+	d.identify(key)
+	d.job.Suspect = n.CrashLimit > 0 && n.Queue.HoldKeys > 0 && d.Raw.Redelivered
+}
+
+func (n *session) admit(d *delivery) {
 	if n.busy.Add(1); !n.source.Arrive(&d.job) {
-		n.giveBack(*raw)
+		n.giveBack(d.Raw)
 		n.busy.Done()
 	}
 }

@@ -125,7 +125,7 @@ func (f *feed) reopen(ctx context.Context) *session {
 // Until the broker notices the loss, it keeps that session's messages from the next one, which would get later ones of their keys.
 func (f *feed) checkPredecessor(ctx context.Context) error {
 	// With either of these, the broker makes the next session wait.
-	if !f.Queue.Ordered || f.Queue.IsStream() || f.Consume.Exclusive || f.Queue.Arguments["x-single-active-consumer"] == true {
+	if !f.Queue.Ordered || f.forwarded || f.Queue.IsStream() || f.Consume.Exclusive || f.Queue.Arguments["x-single-active-consumer"] == true {
 		return nil
 	}
 	var doubt error
@@ -150,6 +150,12 @@ func (f *feed) checkPredecessor(ctx context.Context) error {
 		return nil
 	}
 	return doubt
+}
+
+// hasJustReconnected is for a redelivery: what a lost connection has returned to the queue looks the same as what a crash has.
+func (f *feed) hasJustReconnected() bool {
+	resumedAt := f.resumedAt.Load()
+	return resumedAt != nil && time.Since(*resumedAt) <= reconnectGrace
 }
 
 func (f *feed) noteResumption() {

@@ -36,6 +36,8 @@ type session struct {
 	source     *scheduler.Source
 	// suspects is nil without the crash limit.
 	suspects *suspects
+	// holds is nil without held keys. For a release it is that of the session which has begun the release.
+	holds *holds
 	// cancelConsumer can be called more than once.
 	cancelConsumer func() error
 	// busy counts the messages in the scheduler. idle is closed when none is left, and none can come.
@@ -97,6 +99,11 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	n.source = f.scheduled.Open(prefetch)
 	if f.Queue.CrashLimit {
 		n.suspects = newSuspects(n)
+	}
+	if f.release != nil {
+		n.holds = f.release.holds
+	} else if f.holding {
+		n.holds = newHolds(n)
 	}
 	n.intake, n.stopIntake = context.WithCancelCause(ctx)
 	n.alive, n.kill = context.WithCancel(context.WithoutCancel(ctx))

@@ -20,28 +20,31 @@ type Subscription struct {
 	out       chan *message.Message
 	scheduled *scheduler.Queue
 	main      *feed
+	keyList
 }
 
 // Open starts consuming. The caller must then call run, which returns when ctx has ended and the drain is over.
 func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ error) {
-	s := &Subscription{Config: config, out: make(chan *message.Message)}
+	s := &Subscription{Config: config, out: make(chan *message.Message), keyList: keyList{reserved: map[string]bool{}}}
 	s.scheduled = config.Pipeline.Scheduler.NewQueue(scheduler.QueueConfig{
 		Name: config.Queue.Queue, Concurrency: config.Concurrency, Ordered: config.OrderBy != nil, Gated: config.CrashLimit > 0,
 	})
-	s.main = s.newFeed(config.Queue.Queue, config.Consume.Qos.PrefetchCount, config.Prepare)
+	s.main = s.newFeed(config.Queue.Queue, config.Consume.Qos.PrefetchCount, s.prepareQueue)
 	first, err := s.main.open(ctx)
 	if err != nil {
 		s.scheduled.Close()
+		s.closeKeyLog()
 		return nil, nil, err
 	}
-	if config.CrashLimit > 0 && config.Queue.Ordered {
-		s.Logger.Error("The crash limit has no effect on this queue", errors.New("it is ordered, and a suspect runs out of its turn"), nil)
+	if config.CrashLimit > 0 && config.Queue.Ordered && config.Queue.HoldKeys == 0 {
+		s.Logger.Error("The crash limit has no effect on this queue", errors.New("an ordered queue needs hold-keys for that"), nil)
 	}
 	leave := config.Group.join(ctx)
 	return s, func() {
 		defer close(s.out)
 		defer leave()
 		defer s.scheduled.Close()
+		defer s.closeKeyLog()
 		s.main.run(ctx, first)
 	}, nil
 }
@@ -50,4 +53,4 @@ func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ er
 func (s *Subscription) Messages() <-chan *message.Message { return s.out }
 
 // Health returns nil while messages can arrive, and while the subscription is paused or stands by.
-func (s *Subscription) Health() error { return s.main.health() }
+func (s *Subscription) Health() error { return errors.Join(s.main.health(), s.keysHealth()) }

@@ -7,10 +7,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/pipeline"
-	"github.com/spillway/spillway/recoverer"
 )
 
 const (
@@ -172,9 +170,7 @@ func (s *suspects) depth() (int, error) {
 func (s *suspects) try(d *delivery) (more bool, _ error) {
 	n, ctx := s.session, context.Background()
 	crashes := header.Count(d.Raw.Headers[header.Crashes])
-	// What a lost connection returned to the queue looks the same as what a crash did.
-	resumedAt := n.resumedAt.Load()
-	if d.Raw.Redelivered && (resumedAt == nil || time.Since(*resumedAt) > reconnectGrace) {
+	if d.Raw.Redelivered && !n.hasJustReconnected() {
 		return true, d.Detain(ctx, crashes+1)
 	}
 	// Only a delivery shows that this is not the standby of a single active consumer. Whoever gets this one is active.
@@ -187,8 +183,7 @@ func (s *suspects) try(d *delivery) (more bool, _ error) {
 
 	d.Raw.Redelivered = true
 	if crashes >= n.CrashLimit {
-		d.Fault = flow.Fault{Kind: recoverer.Crash, Err: fmt.Errorf(
-			"crash limit reached: the process died %d time(s) while this message ran alone", crashes)}
+		d.Fault = crashFault(crashes)
 	}
 	switch v := d.deliver(); {
 	case v == ack:

@@ -38,6 +38,8 @@ type Hold struct {
 	Crashes int       `json:"crashes,omitempty"`
 	// Destination is the queue that the culprit was sent to.
 	Destination string `json:"destination,omitempty"`
+	// Markers counts the messages in the key's queue that are no followers, but markers of a release that was interrupted.
+	Markers int `json:"markers,omitempty"`
 	// ReleasedBy is who has ordered the key to go on without the culprit, if anybody has.
 	ReleasedBy string `json:"released_by,omitempty"`
 }

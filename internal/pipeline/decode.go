@@ -36,7 +36,11 @@ func (d *Delivery) Decode(marshaler amqp.Marshaler) {
 // Key returns the key by which a decoded message is ordered. If that cannot be found it gets a fault, since handling it could break the order.
 func (d *Delivery) Key(orderBy func(*message.Message) string, marshaler amqp.Marshaler) (key string) {
 	if d.Fault != nil {
-		return ""
+		// The headers of a message that cannot be decoded may still tell its key.
+		raw := message.NewMessage(d.Message.UUID, nil)
+		d.fillIn(raw)
+		_ = guard.Catch(func() error { key = orderBy(raw); return nil })
+		return key
 	}
 	if err := guard.Catch(func() error { key = orderBy(d.Message); return nil }); err != nil {
 		d.Fault = flow.Fault{Kind: recoverer.Undecodable, Err: fmt.Errorf("cannot find the message's key: %w", err)}

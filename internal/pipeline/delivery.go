@@ -36,6 +36,10 @@ type Delivery struct {
 	Source *scheduler.Source
 	// OnOwnChannel is set if the intake can reject the message, and can take others while it stays unsettled.
 	OnOwnChannel bool
+	// Hold is set if the message is to hold its key when it is parked, or waits in the broker.
+	Hold Hold
+	// BeforeCall, if set, is called when the scheduler has allowed a call of the handler.
+	BeforeCall func()
 	// These go to attempt.State, which explains them.
 	Stopping <-chan struct{}
 	Capacity int

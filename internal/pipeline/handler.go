@@ -77,7 +77,7 @@ func newHandler(name string, policy Policy, config Config, s *scheduler.Schedule
 
 func (h *handler) roundFor(q *Queue) *attempt.Round {
 	switch {
-	case q.RetriesInPlace():
+	case q.RetriesInPlace() && !q.CanWait():
 		h.warnInPlace.Do(func() {
 			if err := h.unusedInPlace(q); err != nil {
 				h.reporter.Logger.Error("Some settings have no effect on a queue that is ordered or a stream", err,
@@ -96,7 +96,7 @@ func (h *handler) waitsInBroker(q *Queue) bool { return len(h.schedule.waits) > 
 // CheckInPlace returns an error if the policy has waits that are too long for a message that cannot go back to the broker.
 func (p Policy) CheckInPlace() error {
 	if len(p.DelayedRetry) > 0 && slices.Max(p.DelayedRetry) > p.MaxRetryAfter {
-		return fmt.Errorf("delayed-retry is then spent in the process, where no wait may outlast retry.max-retry-after (%s)", p.MaxRetryAfter)
+		return fmt.Errorf("delayed-retry is then spent in the process, where no wait may outlast retry.max-retry-after (%s), unless hold-keys is set", p.MaxRetryAfter)
 	}
 	return nil
 }

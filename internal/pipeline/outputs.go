@@ -119,7 +119,7 @@ func (d *Delivery) reportVerdict() {
 		event.Outcome, event.Err = recoverer.Interrupted, errOutputsFailed
 	default:
 		event.Outcome, event.Err, event.Wait = recoverer.Requeued, errOutputsFailed, d.handler.RequeuePause
-		d.Queue.noteStuck(d.id(), "keeps coming back", errOutputsFailed, event.Wait)
+		d.Queue.NoteStuck(d.id(), "keeps coming back", errOutputsFailed, event.Wait)
 	}
 	d.report(o.state, event)
 }
@@ -205,7 +205,7 @@ func (d *Delivery) decideFailedOutputs(s *attempt.State, err error) attempt.Even
 		event = parking.Recover(s, err)
 	}
 	// Only a requeue that is spent in the process gives it another chance.
-	if event.Outcome == recoverer.Requeued && (!d.Queue.RetriesInPlace() || s.ShuttingDown()) {
+	if event.Outcome == recoverer.Requeued && (!d.Queue.RetriesInPlace() || d.Queue.CanWait() || s.ShuttingDown()) {
 		event.Outcome, event.Wait = recoverer.Discarded, 0
 	}
 	return event
@@ -220,10 +220,10 @@ func (d *Delivery) outlastBrokerOutage(s *attempt.State, err error, publish func
 		if err = d.outlastRefusal(s, err, publish); !broker.IsUnanswered(err) {
 			break
 		}
-		d.Queue.noteStuck(d.id(), "waits for its outputs to be published", err, pause)
+		d.Queue.NoteStuck(d.id(), "waits for its outputs to be published", err, pause)
 		s.Report(attempt.Event{Outcome: recoverer.Retried, Attempts: s.Attempts, Err: err, Wait: pause})
 		if !s.Wait(pause) {
-			d.Queue.stuck.Clear(d.id()) // Another process may be the one to finish it.
+			d.Queue.ClearStuck(d.id()) // Another process may be the one to finish it.
 			return err
 		}
 	}

@@ -113,7 +113,11 @@ func (d *Delivery) move(ctx context.Context, c mover.Copy) (dropped string, _ er
 	if d.claimed.Load() {
 		c.Sent = d.Job.Move
 	}
-	return d.Queue.mover.Move(ctx, c)
+	move := func(c mover.Copy) (string, error) { return d.Queue.mover.Move(ctx, c) }
+	if hold := d.hold(); hold != nil {
+		return moveAndHold(hold, c, move)
+	}
+	return move(c)
 }
 
 func (d *Delivery) record(failure recoverer.Failure) header.Failure {

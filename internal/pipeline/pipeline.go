@@ -74,7 +74,13 @@ func (d *Delivery) attempts(h message.HandlerFunc) ([]*message.Message, error) {
 	if err := d.countTimeouts(round.Size()); err != nil {
 		return nil, err
 	}
-	return round.Run(s, func(ctx context.Context) ([]*message.Message, error) { return d.handler.call(ctx, s, h) })
+	return round.Run(s, func(ctx context.Context) ([]*message.Message, error) {
+		if d.BeforeCall != nil {
+			d.BeforeCall()
+		}
+		produced, err := d.handler.call(ctx, s, h)
+		return produced, d.pauseAtHoldLimit(err)
+	})
 }
 
 // settle acts on the outcome that decide returns, if it returns one. Paused stands for a failed probe.
@@ -127,13 +133,14 @@ func (d *Delivery) report(s *attempt.State, event attempt.Event) {
 
 func (d *Delivery) noteOutcome(event attempt.Event) {
 	d.forgetTimeouts()
+	d.holdIfParked(event)
 	switch event.Outcome {
 	case recoverer.Interrupted:
 	case recoverer.Requeued:
 		if event.RecoverErr != nil {
-			d.Queue.noteStuck(d.id(), "cannot be parked", event.RecoverErr, event.Wait)
+			d.Queue.NoteStuck(d.id(), "cannot be parked", event.RecoverErr, event.Wait)
 		}
 	default:
-		d.Queue.stuck.Clear(d.id())
+		d.Queue.ClearStuck(d.id())
 	}
 }

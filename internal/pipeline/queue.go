@@ -79,8 +79,11 @@ func (d *Delivery) RawID() string {
 	return cmp.Or(uuid, d.Raw.MessageId)
 }
 
-// noteStuck is for a message that can be neither handled nor moved, and is tried again after wait.
-func (q *Queue) noteStuck(id, problem string, cause error, wait time.Duration) {
+// ClearStuck ends what NoteStuck has said of this message.
+func (q *Queue) ClearStuck(id string) { q.stuck.Clear(id) }
+
+// NoteStuck is for a message that can be neither handled nor moved, and is tried again after wait.
+func (q *Queue) NoteStuck(id, problem string, cause error, wait time.Duration) {
 	source := "another Pub/Sub"
 	if q.Queue != "" {
 		source = fmt.Sprintf("queue %q", q.Queue)

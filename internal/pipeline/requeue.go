@@ -65,6 +65,10 @@ func (d *Delivery) pauseAndRequeue(s *attempt.State, event attempt.Event) Requeu
 func (d *Delivery) Requeue(ctx context.Context) RequeueMode {
 	q := d.Queue
 	if q.RetriesInPlace() {
+		// A message that holds its key can wait at the tail, and leave the prefetch to the other keys.
+		if q.CanWait() && d.Renew(ctx) == nil {
+			return Copied
+		}
 		return InPlace
 	}
 	// A Nack cannot carry a count of failures.
@@ -85,7 +89,7 @@ func (d *Delivery) Requeue(ctx context.Context) RequeueMode {
 	}
 	// A Nack could make the broker drop it. The queue may be full, and only the handler can make room.
 	q.logger.Error("Message is held back, because it is near the queue's delivery limit", err, watermill.LogFields{"queue": q.Queue})
-	q.noteStuck(d.id(), "is near the delivery limit, and cannot be renewed", err, 0)
+	q.NoteStuck(d.id(), "is near the delivery limit, and cannot be renewed", err, 0)
 	return InPlace
 }
 
@@ -98,7 +102,7 @@ func (d *Delivery) WasReturnedOften() bool {
 // Renew sends a copy to the tail of the queue, where the broker's count of its returns starts again. The original must then be acked.
 func (d *Delivery) Renew(ctx context.Context) error {
 	err := d.copyToTail(ctx, nil)
-	if q := d.Queue; err == nil && q.Ordered {
+	if q := d.Queue; err == nil && q.Ordered && q.HoldKeys == 0 {
 		q.warnReordered.Do(func() {
 			q.logger.Error("Messages have gone to the tail of an ordered queue, and their keys may be out of order",
 				errors.New("they were near its delivery limit; raise that, and give it in the amqp.Config as x-delivery-limit"),

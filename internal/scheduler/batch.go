@@ -124,7 +124,7 @@ func (m *machine) isAwaited(q *Queue, b *batch) bool {
 	if capacity := q.capacity(); q.runningBatches == 0 && capacity > 0 && q.size() >= capacity {
 		return true
 	}
-	for _, j := range [...]*Job{q.acked.first, q.ready.first} {
+	for _, j := range [...]*Job{q.acked.first, q.ahead.first, q.ready.first} {
 		if j != nil {
 			if obstacle, _ := m.obstacle(j); obstacle == byOtherCalls {
 				return true

@@ -55,6 +55,8 @@ type Job struct {
 	Key string
 	// Suspect runs while nothing else does, so that a crash can only be its own.
 	Suspect bool
+	// Ahead asks for its calls before the other keys do.
+	Ahead bool
 	// Carrier is nil for a job whose owner waits for it with [Job.AwaitDispatch].
 	Carrier Carrier
 	// Owner is for whoever has made the job, to find its own record again.
@@ -73,6 +75,7 @@ type Job struct {
 	call               call
 	// acked jobs cannot go back to the broker, so neither a pause nor a drain turns them away.
 	acked, setAside bool
+	inKeyLine       bool
 	// walkIn is set for a job that has reached the middleware without being dispatched. No Carrier will make it leave.
 	walkIn bool
 

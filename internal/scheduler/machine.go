@@ -75,6 +75,18 @@ func (m *machine) stop(s *Source) (returned []*Job) {
 	return returned
 }
 
+// recall takes out the source's jobs that wait for this key and are wanted, and returns them in their order.
+func (m *machine) recall(s *Source, key string, wanted func(*Job) bool) (recalled []*Job) {
+	line := s.queue.keys[key]
+	for j := range line.all() {
+		if j.source == s && j.state == Waiting && wanted(j) {
+			recalled = append(recalled, j)
+			m.leave(j)
+		}
+	}
+	return recalled
+}
+
 // arrive reports false if the source has stopped.
 func (m *machine) arrive(s *Source, j *Job) bool {
 	if s.stopped {
@@ -116,6 +128,8 @@ func (m *machine) enter(s *Source, j *Job, h *Handler) {
 // request asks for a call. The job ends up Running or, if its source stops first, Settling.
 func (m *machine) request(j *Job, acked, first bool) {
 	j.acked = acked
+	// A suspect that has just been dispatched keeps its turn, or the next suspect's crash would be charged to it.
+	first = first || j.Suspect && j.state == Dispatched
 	switch q := j.queue(); {
 	case j.state == Gone, j.state == Running:
 	case j.source.stopped && !acked:
@@ -124,6 +138,8 @@ func (m *machine) request(j *Job, acked, first bool) {
 		m.enqueue(j, Ready, &q.resuming, false)
 	case acked:
 		m.enqueue(j, Ready, &q.acked, false)
+	case j.Ahead && !first:
+		m.enqueue(j, Ready, &q.ahead, false)
 	default:
 		m.enqueue(j, Ready, &q.ready, first)
 	}
@@ -272,7 +288,7 @@ func (m *machine) leave(j *Job) {
 	if next := j.queue().leaveKey(j); next != nil {
 		m.enqueue(next, Queued, &j.queue().queued, false)
 	}
-	j.Key = ""
+	j.inKeyLine = false
 	m.out.woken = append(m.out.woken, j)
 }
 

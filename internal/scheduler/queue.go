@@ -31,8 +31,8 @@ type Queue struct {
 
 	keys map[string]list
 	// These lines are served in this order. resuming holds the jobs that wait for a slot in the middle of a call.
-	resuming, acked, ready, queued list
-	batches                        []*batch
+	resuming, acked, ahead, ready, queued list
+	batches                               []*batch
 
 	slots, holdingBack, runningBatches int
 	count                              [stateCount]int
@@ -112,7 +112,7 @@ func (q *Queue) joinKey(j *Job) (first bool) {
 		return true
 	}
 	line := q.keys[j.Key]
-	line.through = inKey
+	line.through, j.inKeyLine = inKey, true
 	line.insertAfter(line.last, j)
 	q.keys[j.Key] = line
 	return line.first == j
@@ -120,7 +120,7 @@ func (q *Queue) joinKey(j *Job) (first bool) {
 
 // leaveKey returns the job that has become the first of its key, or nil.
 func (q *Queue) leaveKey(j *Job) (next *Job) {
-	if j.Key == "" {
+	if !j.inKeyLine {
 		return nil
 	}
 	line := q.keys[j.Key]

@@ -266,6 +266,14 @@ func (s *Source) Stop() []*Job {
 	return scheduler.stop(s)
 }
 
+// Recall takes out the messages that wait behind the first of this key and are wanted, and returns them in their order.
+func (s *Source) Recall(key string, wanted func(*Job) bool) []*Job {
+	scheduler := s.queue.scheduler
+	scheduler.lock()
+	defer scheduler.unlock()
+	return scheduler.recall(s, key, wanted)
+}
+
 // Enter says that a job has reached the middleware of this handler, which knows the message by this ID. [Job.Exit] must follow.
 // A job that has not arrived, or has left, is taken in with no slot.
 func (s *Source) Enter(j *Job, h *Handler, id string) {

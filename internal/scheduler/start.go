@@ -33,7 +33,7 @@ func (m *machine) startOne(q *Queue) (started bool) {
 		return true
 	}
 	if !q.Gated || !m.gate.shut {
-		for _, j := range [...]*Job{q.acked.first, q.ready.first, q.queued.first} {
+		for _, j := range [...]*Job{q.acked.first, q.ahead.first, q.ready.first, q.queued.first} {
 			if j != nil && m.mayStart(j) {
 				m.run(j)
 				return true

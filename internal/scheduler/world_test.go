@@ -205,7 +205,7 @@ func (w *world) deliver(q *queueModel) {
 		d := &delivery{messageModel: q.ready[0], from: q}
 		d.ID, d.Key, d.Suspect = fmt.Sprint(q.Name, "/", d.number), d.key, q.Gated && d.returned && w.chance(30)
 		q.ready, q.deliveries, w.byJob[&d.Job] = q.ready[1:], append(q.deliveries, d), d
-		d.returned = true
+		d.returned, d.Ahead = true, w.chance(5)
 		w.arrive(q.source, &d.Job)
 	}
 }

@@ -66,7 +66,9 @@ func (p *Plan) KeyLog() Endpoint {
 
 // Held returns the queue of a held key's later messages. It comes and goes with the hold, so no repair knows of it: see [Declarer.DeclareHeld].
 func (p *Plan) Held(digest string) Endpoint {
-	return p.beside(HeldName(p.Queue, digest), amqp.Table{QueueType: Quorum, DeliveryLimit: outOfReach, "x-overflow": "reject-publish"})
+	return p.beside(HeldName(p.Queue, digest), amqp.Table{
+		QueueType: Quorum, DeliveryLimit: outOfReach, SingleActiveConsumer: true, "x-overflow": "reject-publish",
+	})
 }
 
 // Partition returns one of so many partitions. It is of the work queue's type.

@@ -130,11 +130,13 @@ func (p *Plan) assumeDeliveryLimit(arguments amqp.Table) {
 // IsStream reports whether the queue is a stream, which has no requeue, and in which a copy would be a new message for every reader.
 func (p *Plan) IsStream() bool { return p.stream.Load() }
 
-// RetriesInPlace reports whether a message must have all its attempts without going back to the broker.
+// RetriesInPlace reports whether a message cannot simply be returned to its queue, since it would lose its place.
 func (p *Plan) RetriesInPlace() bool { return p.Ordered || p.IsStream() }
 
-// CanWait reports whether a message can spend a wait in the broker.
-func (p *Plan) CanWait() bool { return p.Queue != "" && !p.IsParking && !p.RetriesInPlace() }
+// CanWait reports whether a message can spend a wait in the broker. An ordered message can if it holds its key meanwhile.
+func (p *Plan) CanWait() bool {
+	return p.Queue != "" && !p.IsParking && (!p.RetriesInPlace() || p.HoldKeys > 0)
+}
 
 // AllowedReturns is the delivery limit that the queue is taken to have, if it is a quorum queue.
 func (p *Plan) AllowedReturns() int { return int(p.deliveryLimit.Load()) }

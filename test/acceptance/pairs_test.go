@@ -21,7 +21,8 @@ import (
 // features is all that TestEveryPairOfFeaturesWorksTogether knows of them. A new feature joins with one line.
 var features = []feature{
 	{"concurrency", func(p *pair) { p.settings.Concurrency = 4 }},
-	{"order", func(p *pair) { p.order(preset.QueueSettings{}) }},
+	{"order", func(p *pair) { p.order() }},
+	{"held keys", func(p *pair) { p.order(); p.settings.HoldKeys = 10; p.nameHeldQueues() }},
 	{"batches", func(p *pair) { p.batch = &middleware.Batch{Size: 8, Wait: 50 * ms} }},
 	{"manual", func(p *pair) { p.settings.AcknowledgeMode = preset.AckManual }},
 	{"rate limit", func(p *pair) { p.settings.RateLimit = 500 }},
@@ -154,10 +155,15 @@ func (p *pair) handler() message.NoPublishHandlerFunc {
 	return one
 }
 
-func (p *pair) order(queue preset.QueueSettings) {
-	if !p.ordered {
-		queue.OrderBy = "customer"
-		p.ordered, p.settings.Queues = true, map[string]preset.QueueSettings{p.queue: queue}
+func (p *pair) order() {
+	p.ordered, p.settings.Queues = true, map[string]preset.QueueSettings{p.queue: {OrderBy: "customer"}}
+}
+
+// nameHeldQueues has them deleted afterwards.
+func (p *pair) nameHeldQueues() {
+	p.Name("work.keys")
+	for _, customer := range []string{"c0", "c1", "c2", "c3"} {
+		p.followers(customer)
 	}
 }
 

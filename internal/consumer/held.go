@@ -1,0 +1,192 @@
+package consumer
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/keylog"
+	"github.com/spillway/spillway/internal/mover"
+	"github.com/spillway/spillway/internal/scheduler"
+	"github.com/spillway/spillway/internal/text"
+	"github.com/spillway/spillway/internal/topology"
+)
+
+// holds keeps back the later messages of held keys, for one session, which is its queue's only consumer.
+//
+// The message that holds a key is its culprit (culprit.go), and those behind it are its followers. Followers are forwarded to a queue
+// of the key's own (this file), from which they run when the key is released (release.go). Each step is written to the list of keys
+// before the ack that depends on it. So the next session, in any process, can go on from that list.
+type holds struct {
+	session *session
+	log     *keylog.Log
+	line    *mover.Line
+	failed  sync.Once
+	// deleting is held for a request on the session's channel, which takes one at a time.
+	deleting sync.Mutex
+
+	// mu makes one step of looking up a message's key, and sending the message on its way.
+	mu   sync.Mutex
+	keys map[string]*heldKey
+}
+
+type heldKey struct {
+	keylog.Hold
+	// digest and queue never change, and so can be read without mu.
+	digest string
+	queue  topology.Endpoint
+	// declared is set once this session has made sure of the queue. isEmpty is set while the queue is known to have no follower.
+	declared, isEmpty bool
+	// forwarded counts the followers that this session has sent there.
+	forwarded int
+
+	// While the last followers run, the key is closing, and its new messages wait in newer.
+	closing bool
+	newer   []*delivery
+	// stopRelease ends the release that is under way, at which releaseEnded is closed. Both are nil before the first.
+	stopRelease  context.CancelFunc
+	releaseEnded chan struct{}
+}
+
+func newHolds(n *session) *holds {
+	return &holds{session: n, log: n.keyLog.Load(), line: n.Mover.NewLine(), keys: map[string]*heldKey{}}
+}
+
+// load takes over what earlier sessions have written.
+func (h *holds) load() error {
+	n := h.session
+	if err := h.log.Sync(n.intake); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, hold := range h.log.Holds() {
+		if hold.State == keylog.Suspect || !h.owns(hold.Digest) {
+			continue
+		}
+		if k := h.add(hold); hold.State == keylog.Releasing {
+			h.startRelease(k)
+		}
+	}
+	n.busy.Go(h.followOrders)
+	return nil
+}
+
+func (h *holds) owns(digest string) bool { return h.session.owns == nil || h.session.owns(digest) }
+
+func (h *holds) add(hold keylog.Hold) *heldKey {
+	k := &heldKey{Hold: hold, digest: hold.Digest, queue: h.session.Queue.Held(hold.Digest)}
+	h.keys[hold.Digest] = k
+	return k
+}
+
+// route sends a message that has arrived to the scheduler or, if it is a follower, to its key's queue.
+func (h *holds) route(d *delivery) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch k := h.keys[d.job.Key]; {
+	case k == nil, d.holdID != "":
+		h.session.admit(d)
+	case d.isOriginalOf(k):
+		d.holdID = k.Message
+		h.session.admit(d)
+	case k.closing:
+		k.newer = append(k.newer, d)
+	default:
+		h.forward(k, d)
+	}
+}
+
+// recall forwards the followers that were waiting in the scheduler when their key was held.
+func (h *holds) recall(k *heldKey) {
+	n := h.session
+	for _, job := range n.source.Recall(k.Digest, func(job *scheduler.Job) bool { return job.Owner.(*delivery).holdID == "" }) {
+		h.forward(k, job.Owner.(*delivery))
+		n.busy.Done()
+	}
+}
+
+// forward is called with mu.
+func (h *holds) forward(k *heldKey, d *delivery) {
+	k.forwarded++
+	k.isEmpty = false
+	tag := d.Raw.DeliveryTag
+	h.send(k, func(done func(error)) { h.line.Forward(&d.Raw, k.queue, done) }, func() { h.session.acks.ack(tag) })
+}
+
+// send puts something into the key's queue, behind all that was sent before. It is called with mu.
+func (h *holds) send(k *heldKey, publish func(done func(error)), confirmed func()) {
+	n := h.session
+	if n.intake.Err() != nil {
+		return
+	}
+	if !k.declared {
+		if err := n.Declarer.DeclareHeld(n.intake, k.queue); err != nil {
+			h.startOver(k, err)
+			return
+		}
+		k.declared = true
+	}
+	n.busy.Add(1)
+	publish(func(err error) {
+		defer n.busy.Done()
+		if err != nil {
+			h.startOver(k, err)
+		} else {
+			confirmed()
+		}
+	})
+}
+
+// startOver ends the session, because a later follower must not get into a queue that an earlier one has missed.
+// All that is unacked comes again, in order, after a pause.
+func (h *holds) startOver(k *heldKey, cause error) {
+	n := h.session
+	h.failed.Do(func() {
+		if n.intake.Err() != nil {
+			return
+		}
+		n.stopIntake(errResize)
+		n.Logger.Error("The later messages of a held key cannot be put aside, and consuming starts over", cause, watermill.LogFields{"queue": k.queue.Queue})
+		n.Queue.NoteStuck(k.queue.Queue, "cannot be put aside", cause, n.Pipeline.RequeuePause())
+		n.busy.Go(func() { flow.Sleep(n.Pipeline.RequeuePause(), n.lost) })
+	})
+}
+
+// write repeats a change to the list of keys until it is made. It reports false if the session ends first.
+func (h *holds) write(hold keylog.Hold, change func(context.Context) error) bool {
+	n := h.session
+	// After a loss the keys are another session's.
+	for failures := 1; !flow.Closed(n.lost); failures++ {
+		err := change(n.alive)
+		if err == nil {
+			n.Queue.ClearStuck(hold.UUID)
+			return true
+		}
+		wait := n.Reconnect.After(failures)
+		if n.Queue.NoteStuck(hold.UUID, "waits for the list of held keys", err, wait); failures == 1 {
+			n.Logger.Error("The list of held keys cannot be written, and a key waits for that", err, fieldsOf(hold))
+		}
+		if !flow.Sleep(wait, n.intake.Done()) {
+			break
+		}
+	}
+	return false
+}
+
+func (h *holds) put(hold keylog.Hold) bool {
+	return h.write(hold, func(ctx context.Context) error { return h.log.Put(ctx, hold) })
+}
+
+func (h *holds) end(hold keylog.Hold) bool {
+	return h.write(hold, func(ctx context.Context) error { return h.log.End(ctx, hold.Digest) })
+}
+
+func fieldsOf(hold keylog.Hold) watermill.LogFields {
+	return watermill.LogFields{
+		"key": text.Line(hold.Key, 255), "message_uuid": text.Line(hold.UUID, 255), "held_for": time.Since(hold.Since).Round(time.Millisecond),
+	}
+}

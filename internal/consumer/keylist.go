@@ -1,0 +1,117 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/health"
+	"github.com/spillway/spillway/internal/keylog"
+	"github.com/spillway/spillway/internal/topology"
+)
+
+// keyList is what all of a subscription's feeds know of held keys.
+type keyList struct {
+	// keyLog is nil until prepare has opened it, and stays so for a queue that has never had held keys or partitions.
+	keyLog atomic.Pointer[keylog.Log]
+	// holding is set by prepare if keys can be held, or are held from a time when they could.
+	holding bool
+	looked  bool
+	// releases has the health of the feeds that bring the later messages of keys that are being released.
+	releases health.Registry
+
+	// reserved has the digests of the keys that are about to be held.
+	reserving sync.Mutex
+	reserved  map[string]bool
+}
+
+// prepareQueue is Config.Prepare, after which it opens the list of keys, once.
+func (s *Subscription) prepareQueue(ctx context.Context, channel topology.OnChannel) error {
+	if err := s.Prepare(ctx, channel); err != nil || s.looked {
+		return err
+	}
+	wanted, err := s.hasKeyLog(ctx)
+	if err != nil || !wanted {
+		s.looked = err == nil
+		return err
+	}
+	log, err := keylog.Open(ctx, s.KeyLog)
+	if err != nil {
+		return err
+	}
+	s.looked, s.holding = true, s.Queue.HoldKeys > 0 || s.Queue.Ordered && log.Len() > 0
+	s.keyLog.Store(log)
+	if s.holding && s.Queue.HoldKeys == 0 {
+		s.Logger.Error("Keys are held, although hold-keys is off",
+			fmt.Errorf("%d stay held until their messages are replayed, dropped or released: see spillway keys", log.Len()), nil)
+	}
+	return nil
+}
+
+// hasKeyLog also finds a list that earlier settings have left behind.
+func (s *Subscription) hasKeyLog(ctx context.Context) (bool, error) {
+	if s.Queue.UsesKeyLog() || !s.Queue.Ordered || s.Queue.IsStream() || len(s.KeyLog.Stream) > 255 {
+		return s.Queue.UsesKeyLog(), nil
+	}
+	err := s.Connection.Do(ctx, func(channel *amqp.Channel) error {
+		_, err := channel.QueueDeclarePassive(s.KeyLog.Stream, true, false, false, false, nil)
+		return err
+	})
+	if broker.HasCode(err, amqp.NotFound) || broker.HasCode(err, amqp.AccessRefused) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (s *Subscription) closeKeyLog() {
+	if log := s.keyLog.Load(); log != nil {
+		log.Close()
+	}
+}
+
+func (s *Subscription) keysHealth() error {
+	log := s.keyLog.Load()
+	if log == nil {
+		return nil
+	}
+	releases := s.releases.Err()
+	if errors.Is(releases, health.ErrIdle) {
+		releases = nil
+	}
+	return errors.Join(log.Health(), releases)
+}
+
+// checkHoldLimit returns an error if the key with this digest is not held, and there is no room for it. Otherwise it can reserve that room.
+func (s *Subscription) checkHoldLimit(digest string, reserve bool) error {
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	if log, limit := s.keyLog.Load(), s.Queue.HoldKeys; log.Len()+len(s.reserved) >= limit && !s.reserved[digest] {
+		others := len(s.reserved)
+		for _, hold := range log.Holds() {
+			switch {
+			case hold.Digest == digest:
+				return nil
+			case (hold.State == keylog.Parked || hold.State == keylog.Waiting) && !s.reserved[hold.Digest]:
+				others++
+			}
+		}
+		if others >= limit {
+			return fmt.Errorf("queue %q has reached its hold-keys of %d: replay, drop or release what spillway keys lists", s.Queue.Queue, limit)
+		}
+	}
+	if reserve {
+		s.reserved[digest] = true
+	}
+	return nil
+}
+
+func (s *Subscription) unreserve(digest string) {
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	delete(s.reserved, digest)
+}

@@ -1,0 +1,207 @@
+package consumer
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/keylog"
+	"github.com/spillway/spillway/internal/topology"
+)
+
+const (
+	// followerPrefetch never changes, because a quorum queue keeps the order of what is returned only if the next consumer takes all of that.
+	followerPrefetch = 32
+	// fewFollowers is how many may be left in a key's queue when its new messages begin to wait in the prefetch instead.
+	fewFollowers = 64
+	// markerPatience is how often a marker is sent again, in case the queue has been purged.
+	markerPatience = 30 * time.Second
+)
+
+var errFollowersLeft = errors.New("the key's queue is not empty yet")
+
+// release is the feed that runs a key's followers. A marker that is sent to their queue takes its turn among them, and so shows that they have run.
+type release struct {
+	holds  *holds
+	key    *heldKey
+	passed chan string
+}
+
+// followOrders starts the releases that operators ask for.
+func (h *holds) followOrders() {
+	for {
+		changed := h.log.Changed()
+		h.mu.Lock()
+		for _, k := range h.keys {
+			h.obey(k)
+		}
+		h.mu.Unlock()
+		select {
+		case <-changed:
+		case <-h.session.intake.Done():
+			return
+		}
+	}
+}
+
+// obey is called with mu, as are startRelease and interruptRelease.
+func (h *holds) obey(k *heldKey) {
+	if listed, _ := h.log.Hold(k.Digest); listed.ReleasedBy != "" && listed.Message == k.Message && k.State != keylog.Releasing {
+		k.Hold = listed
+		h.startRelease(k)
+	}
+}
+
+func (h *holds) startRelease(k *heldKey) {
+	ctx, stop := context.WithCancel(h.session.intake)
+	previous, ended := k.releaseEnded, make(chan struct{})
+	k.stopRelease, k.releaseEnded = stop, ended
+	h.session.busy.Go(func() {
+		defer close(ended)
+		defer stop()
+		if previous != nil {
+			<-previous
+		}
+		h.release(ctx, k)
+	})
+}
+
+// interruptRelease sends the followers that have not run back to their queue, and the key's newer messages behind them.
+func (h *holds) interruptRelease(k *heldKey) {
+	if k.stopRelease != nil {
+		k.stopRelease()
+	}
+	for _, d := range k.newer {
+		h.forward(k, d)
+	}
+	k.closing, k.newer = false, nil
+}
+
+func (h *holds) release(ctx context.Context, k *heldKey) {
+	n := h.session
+	for failures := 1; h.runFollowers(ctx, k) && h.owns(k.digest); failures++ {
+		err := h.deleteQueue(ctx, k)
+		if err == nil {
+			h.finish(k)
+			return
+		}
+		if ctx.Err() == nil && !errors.Is(err, errFollowersLeft) {
+			n.Logger.Error("A released key's queue cannot be deleted yet", err, nil)
+		}
+		flow.Sleep(n.Reconnect.After(failures), ctx.Done())
+	}
+}
+
+// runFollowers returns when the key is closing and all its followers have run, or with false when ctx ends.
+// The key's new messages go on to the same queue until few are left there, so that they do not fill the prefetch meanwhile.
+func (h *holds) runFollowers(ctx context.Context, k *heldKey) bool {
+	if ctx.Err() != nil {
+		return false
+	}
+	n := h.session
+	f := n.newFeed(k.queue.Queue, followerPrefetch, func(ctx context.Context, _ topology.OnChannel) error {
+		return n.Declarer.DeclareHeld(ctx, k.queue)
+	})
+	f.forwarded, f.release = true, &release{holds: h, key: k, passed: make(chan string)}
+	defer n.releases.Watch(f.health)()
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	running.Go(func() { f.run(ctx, nil) })
+
+	for left := fewFollowers + 1; ; {
+		h.mu.Lock()
+		k.closing = ctx.Err() == nil && (k.closing || left <= fewFollowers)
+		closing, before := k.closing, k.forwarded
+		h.mu.Unlock()
+		if passed := h.awaitMarker(ctx, k, f.release.passed); !passed || closing {
+			return passed
+		}
+		h.mu.Lock()
+		left = k.forwarded - before
+		h.mu.Unlock()
+	}
+}
+
+func (h *holds) awaitMarker(ctx context.Context, k *heldKey, passed <-chan string) bool {
+	token, again := rand.Text(), time.After(0)
+	for {
+		select {
+		case <-again:
+			h.mu.Lock()
+			if ctx.Err() == nil {
+				k.Markers++
+				h.send(k, func(done func(error)) { h.line.Mark(token, k.queue, done) }, func() {})
+			}
+			h.mu.Unlock()
+			again = time.After(markerPatience)
+		case seen := <-passed:
+			if seen == token {
+				return ctx.Err() == nil
+			}
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// pass is a marker's turn.
+func (r *release) pass(d *delivery) verdict {
+	if flow.Closed(d.Stopping) {
+		return blameless
+	}
+	r.holds.mu.Lock()
+	r.key.Markers = max(r.key.Markers-1, 0)
+	r.holds.mu.Unlock()
+	select {
+	case r.passed <- d.marker:
+	case <-d.Stopping:
+	}
+	return ack
+}
+
+// deleteQueue works on the session's own channel, so that it fails if the key has become another session's.
+func (h *holds) deleteQueue(ctx context.Context, k *heldKey) error {
+	h.deleting.Lock()
+	defer h.deleting.Unlock()
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return h.session.onChannel(h.session.alive, func(channel *amqp.Channel) error {
+		queue, err := channel.QueueDeclare(k.queue.Queue, true, false, false, false, k.queue.Arguments)
+		if err != nil {
+			return err
+		}
+		if queue.Messages > 0 {
+			return errFollowersLeft
+		}
+		_, err = channel.QueueDelete(k.queue.Queue, false, false, false)
+		return err
+	})
+}
+
+// finish ends the hold of a closing key whose queue is gone, and lets its newer messages run. It reports false if the session ends first.
+func (h *holds) finish(k *heldKey) bool {
+	h.mu.Lock()
+	hold := k.Hold
+	h.mu.Unlock()
+	if !h.end(hold) {
+		return false
+	}
+	if !k.isEmpty {
+		h.session.Logger.Info("A key is released, and the messages that waited for it have run", fieldsOf(hold))
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.keys, hold.Digest)
+	for _, d := range k.newer {
+		h.session.admit(d)
+	}
+	return true
+}

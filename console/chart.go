@@ -37,6 +37,7 @@ var barSpans = []struct {
 
 // chart is a bar chart of the times at which messages last failed.
 type chart struct {
+	Queue string
 	// Per names the time that one bar covers.
 	Per    string
 	Bars   []bar
@@ -96,7 +97,7 @@ func newChart(s *snapshot, entries []entry, f filter, queue string) *chart {
 		}
 	}
 
-	c := &chart{Undated: len(entries) - len(times)}
+	c := &chart{Queue: queue, Undated: len(entries) - len(times)}
 	var step int64
 	for _, span := range barSpans {
 		if step, c.Per = int64(span.Seconds()), span.name; last/step-first/step < maxBars {

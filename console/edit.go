@@ -30,7 +30,9 @@ type editorPage struct {
 	typed
 	Draft               readable.Draft
 	ID, Error, Decoding string
-	Invalid             error
+	// Warning says why an edit would have no effect.
+	Warning string
+	Invalid error
 	// IsGone means that the message has left the queue, and that only the text remains.
 	IsGone bool
 }
@@ -38,8 +40,11 @@ type editorPage struct {
 // edit is a new body, and what it was made from.
 type edit struct {
 	readable.Edit
-	typed typed
+	typed   typed
+	Warning string
 }
+
+func (m message) EditWarning() string { return readable.EditWarning(m.Delivery.Headers) }
 
 // editor returns why not, unless a browser's text field can hold the body, and give back unchanged what the person left alone.
 func (m message) editor(codecs *codec.Set) (_ readable.Editor, whyNot string) {
@@ -82,7 +87,7 @@ func newEdit(editor readable.Editor, entered typed) (*edit, error) {
 	if errors.Is(err, readable.ErrUnchanged) {
 		return nil, fmt.Errorf("%w: to send the message as it is, use Replay", err)
 	}
-	return &edit{change, entered}, err
+	return &edit{Edit: change, typed: entered}, err
 }
 
 // editing is the message that a request wants to edit.
@@ -114,6 +119,7 @@ func (c *Console) beginEditing(r *request) (e editing, err error) {
 		return e, problem{status: http.StatusConflict, Title: "This message cannot be edited", Detail: whyNot}
 	}
 	e.page.Draft, e.page.Error, e.page.Decoding = e.editor.Draft, m.Error, m.Decoding
+	e.page.Warning = m.EditWarning()
 	e.page.Text = strings.TrimPrefix(string(e.editor.Text), byteOrderMark)
 	return e, nil
 }
@@ -167,7 +173,7 @@ func (c *Console) proposeEdit(r *request) error {
 	if err != nil {
 		return err
 	}
-	j.edit = change
+	j.edit, change.Warning = change, e.page.Warning
 	c.jobs.add(j)
 	return r.redirect(j.URL())
 }

@@ -7,6 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 
+	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/testbroker"
 )
 
@@ -148,4 +149,28 @@ func TestEditOfAMessageThatHasGoneKeepsItsText(t *testing.T) {
 	for _, p := range []page{question.press("Replay").outcome().follow("Back to your edit"), editor.press("Review", "body", "my new text")} {
 		assert.Regexp(t, "your edit cannot be sent.* my new text", p.text)
 	}
+}
+
+func TestEditOfWhatTheHandlerHasCommittedIsWarnedOfAtEachStep(t *testing.T) {
+	s := newScene(t)
+	committed := parked(s.failure("cannot publish"), amqp.Delivery{Body: []byte("old")})
+	committed.Headers[header.Committed] = "true"
+	s.Publish("", s.errors, committed)
+	message := s.read("messages").follow("cannot publish")
+
+	for _, p := range []page{message, message.follow("Edit"), message.follow("Edit").press("Review", "body", "new")} {
+		assert.Contains(t, p.text, "The handler has already committed")
+	}
+}
+
+func TestEditKeepsAByteOrderMarkUnlessItIsTickedAway(t *testing.T) {
+	s := newScene(t)
+	s.park("wrong", "\ufeff[1,]")
+	editor := s.read("messages").follow("wrong").follow("Edit")
+	assert.Contains(t, editor.press("Review", "body", "[1,]").text, "Nothing has been changed")
+	assert.Contains(t, editor.press("Review", "body", "[2,]").text, "not valid JSON. Line 1, column 4")
+
+	editor.press("Review", "body", "[1]", "remove-mark", "on").press("Replay").outcome()
+
+	assert.Equal(t, []string{"[1]"}, s.takeBodies(s.work, 1))
 }

@@ -21,6 +21,8 @@ type overview struct {
 	Origins     []originRow
 	MoreOrigins int
 	Unread      []string
+	// Changed names the parking queues that no longer hold what was read.
+	Changed []string
 
 	// The rest is set once the queue has been read.
 	Total  int
@@ -56,6 +58,9 @@ func (o *overview) sumOrigins(statuses []*status) {
 				o.Unread = append(o.Unread, st.Name)
 			}
 			continue
+		}
+		if st.IsStale {
+			o.Changed = append(o.Changed, st.Name)
 		}
 		for _, origin := range st.snapshot.origins {
 			at, known := places[origin.Largest.Origin]

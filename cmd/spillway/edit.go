@@ -34,6 +34,13 @@ func (a *app) editAndReplay(ctx context.Context, queues []parkingQueue, r remova
 	if plan, err := r.apply(queue.Queue, selection, true); err != nil || len(plan.Kept) > 0 {
 		return cmp.Or(err, a.remark(plan))
 	}
+	if warning := readable.EditWarning(msg.Delivery.Headers); warning != "" {
+		if a.note("Warning: %s", warning); !r.yes && !r.dryRun {
+			if err := a.confirm(ctx, "Edit it anyway?"); err != nil {
+				return err
+			}
+		}
+	}
 	return a.withEdited(ctx, msg.ID, editor, func(edit readable.Edit) error {
 		r.apply = func(queue *errorqueue.Queue, _ errorqueue.Selection, dryRun bool) (errorqueue.Report, error) {
 			options.DryRun = dryRun

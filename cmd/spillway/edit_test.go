@@ -9,6 +9,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/internal/header"
 )
 
 const misspelt = `{"order":42,"currency":"EUO"}`
@@ -100,4 +102,19 @@ func TestOnlyOneMessageOfTextCanBeEdited(t *testing.T) {
 	for selection, want := range map[string]string{"--all": "2 are selected", "binary": "not text", "--kind=panic": "no such message"} {
 		assert.Contains(t, o.run("replay", "--edit", "--yes", selection).stderr, want)
 	}
+}
+
+func TestAnEditOfWhatTheHandlerHasCommittedIsQuestionedBeforeTheEditorOpens(t *testing.T) {
+	o, drafts := newEditor(t, substitute("s/EUO/EUR/"))
+	committed := failed(o.work, "cannot publish", amqp.Delivery{MessageId: "committed", Body: []byte(misspelt)})
+	committed.Headers[header.Committed] = "true"
+	o.park(committed)
+	o.keyboard = strings.NewReader("n\n")
+
+	got := o.run("replay", "committed", "--edit")
+
+	assert.Equal(t, exitFailed, got.code)
+	assert.Regexp(t, `^Warning: The handler has already committed.*\nEdit it anyway\?`, got.stderr)
+	assert.Empty(t, drafts())
+	assert.Regexp(t, `^Warning: The handler has already committed`, o.run("replay", "committed", "--edit", "--yes").stderr)
 }

@@ -62,6 +62,7 @@ func describe(msg errorqueue.Message) string {
 		}
 	}
 	section("Error", block(msg.Error))
+	section("Note", readable.EditWarning(msg.Delivery.Headers))
 	section("Stack", block(msg.Stack))
 	section("History", describeHistory(msg.History))
 	section("Properties", namedFields(readable.Properties(msg.Delivery)))

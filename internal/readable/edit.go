@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"strings"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/spillway/spillway/codec"
+	"github.com/spillway/spillway/internal/header"
 )
 
 var (
@@ -16,6 +19,15 @@ var (
 	// ErrUnchanged means that an edit gives the body that there was.
 	ErrUnchanged = errors.New("nothing has been changed")
 )
+
+// EditWarning says why an edit of a message with these headers would have no effect, or is empty.
+func EditWarning(headers amqp.Table) string {
+	if header.String(headers[header.Committed]) == "" {
+		return ""
+	}
+	return "The handler has already committed this message, and only its outputs were not sent. A replay sends the stored outputs " +
+		"and does not call the handler, so an edit has no effect. To have it handled again, first delete its row from the inbox's table."
+}
 
 // Editor turns what a person saves into a new body.
 type Editor struct {

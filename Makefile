@@ -13,8 +13,10 @@ example:
 shop:
 	@$(WITH_BROKER) go run ./shop_example $(SHOPFLAGS)
 
+# Not "go run", which takes Ctrl-C for a failure.
 console:
-	@$(WITH_BROKER) -only-private go run ./test/consoledemo $(CONSOLEFLAGS)
+	@$(WITH_BROKER) -only-private go build -o $(TOOLS)/consoledemo ./test/consoledemo
+	@exec $(TOOLS)/consoledemo $(CONSOLEFLAGS)
 
 # The race detector needs a C compiler. Without one the tests still run. RACE=-race insists on it.
 RACE ?= $(shell go build -race runtime/cgo 2>/dev/null && echo -race)
@@ -27,9 +29,9 @@ TESTED := ./test/acceptance $(PACKAGES)
 test:
 	$(REPORT_RACE)
 	$(WITH_BROKER) -private -install git $(GO_TEST) $(TESTED)
-	@echo "Left out: the slow tests, and those on PostgreSQL, MariaDB, MySQL, Chromium and promtool. make test-all runs them."
+	@echo "Left out: the slow tests, and those on PostgreSQL, MariaDB, MySQL, Chromium, Firefox and promtool. make test-all runs them."
 
-PROGRAMS := git,postgresql,mariadb,mysql,chromium,promtool
+PROGRAMS := git,postgresql,mariadb,mysql,chromium,firefox,promtool
 
 programs:
 	$(WITH_BROKER) -only-private -install $(PROGRAMS) true
@@ -93,3 +95,4 @@ fuzz:
 	$(FUZZ) ./internal/wire
 	$(FUZZ) ./preset
 	$(FUZZ) ./errorqueue
+	$(FUZZ) ./codec

@@ -27,11 +27,13 @@ type scene struct {
 	*testbroker.Client
 	errors, work string
 	config       console.Config
+	// isCacheable takes no-store off the pages, which keeps them out of some back/forward caches.
+	isCacheable bool
 }
 
 func newScene(t *testing.T) *scene {
 	client := testbroker.Shared(t)
-	s := &scene{Client: client, errors: client.Name("errors"), work: client.Name("work")}
+	s := &scene{Client: client, errors: client.Name("errors"), work: client.Name("work-of-a-queue-whose-name-is-wider-than-a-phone")}
 	s.DeclareQueue(s.errors, nil)
 	s.DeclareQueue(s.work, nil)
 	s.config = console.Config{URL: s.URL, Queues: []string{s.errors}, Authorize: func(*http.Request, console.Action) bool { return true }}
@@ -41,12 +43,24 @@ func newScene(t *testing.T) *scene {
 func (s *scene) serve(t *testing.T) (link string) {
 	handler, err := console.New(s.config)
 	require.NoError(t, err)
-	server := httptest.NewServer(http.StripPrefix("/admin/failures", handler))
+	server := httptest.NewServer(http.StripPrefix("/admin/failures", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.isCacheable {
+			w = cacheable{w}
+		}
+		handler.ServeHTTP(w, r)
+	})))
 	t.Cleanup(func() {
 		server.Close()
 		assert.NoError(t, handler.Close())
 	})
 	return server.URL + "/admin/failures/"
+}
+
+type cacheable struct{ http.ResponseWriter }
+
+func (w cacheable) WriteHeader(status int) {
+	w.Header().Del("Cache-Control")
+	w.ResponseWriter.WriteHeader(status)
 }
 
 func (s *scene) park(reason, body string) {
@@ -83,6 +97,7 @@ func TestConsoleFollowsTheBrokerWithoutAReload(t *testing.T) {
 	s.park("the first", "")
 	s.park("the second", "")
 	b.await("It now holds 2 messages")
+	b.await("Messages have arrived")
 	link = s.serve(t)
 	b.open(link)
 	b.await("1 of 2 messages")

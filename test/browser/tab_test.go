@@ -29,11 +29,15 @@ type tab struct {
 	ctx context.Context
 }
 
-func newTab(t *testing.T) *tab {
+func needsBrowser(t *testing.T) {
 	if os.Getenv("SPILLWAY_TEST_ALL") != "1" {
-		t.Skip("this test needs Chromium: set SPILLWAY_TEST_ALL=1, or run make test-all")
+		t.Skip("this test needs a browser: set SPILLWAY_TEST_ALL=1, or run make test-all")
 	}
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.WSURLReadTimeout(testbroker.Patience))
+}
+
+func newTab(t *testing.T, options ...chromedp.ExecAllocatorOption) *tab {
+	needsBrowser(t)
+	options = append(append(chromedp.DefaultExecAllocatorOptions[:], chromedp.WSURLReadTimeout(testbroker.Patience)), options...)
 	browser, closeBrowser := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, closeTab := chromedp.NewContext(browser)
 	var watching sync.WaitGroup
@@ -145,7 +149,7 @@ func (b *tab) emulate(l look) {
 }
 
 // Cards hide what overflows them, so the page's own width would not show all that is cut off.
-const findOverflow = `[document.documentElement, ...document.querySelectorAll(".card")]
+const findOverflow = `[document.documentElement, ...document.querySelectorAll(innerWidth < 400 ? ".card, .detail span" : ".card")]
 	.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText.slice(0, 60))`
 
 const findUnnamed = `[...document.querySelectorAll("a:not(svg a), button, input:not([type=hidden]), textarea, progress")]

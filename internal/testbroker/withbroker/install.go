@@ -26,6 +26,7 @@ var knownPrograms = map[string]program{
 	"postgresql": {onPathOrIn("initdb", "/usr/lib/postgresql/*/bin"), []string{"postgresql"}},
 	"mariadb":    {onPathOrIn("mariadbd", "/usr/sbin"), []string{"mariadb-server"}},
 	"chromium":   {onPathOrIn("chromium", "/usr/bin"), []string{"chromium"}},
+	"firefox":    {func() bool { return onPathOrIn("firefox-esr", "/usr/bin")() || onPathOrIn("firefox", "/usr/bin")() }, []string{"firefox-esr"}},
 	"promtool":   {onPathOrIn("promtool", "/usr/bin"), []string{"promtool", "prometheus"}},
 }
 

@@ -25,9 +25,11 @@ type ImportOptions struct {
 
 // Import adds the messages of an export to the queue, and returns how many the broker confirmed.
 // It also takes what the "get" of the management API returns, one message to a line.
+// A message may be indented over several lines. A byte order mark, UTF-16 with one, CRLF and blank lines are fine.
 // It reads the file twice: if a line is wrong or longer than 256 MiB, the error names it and nothing is published.
 //
-// As in any copy that Spillway makes, CC, BCC, the user ID and the expiration are moved to spillway-* headers.
+// As in any copy that Spillway makes, CC, BCC, the user ID and the expiration are moved to spillway-* headers,
+// and x-death gives way to headers that tell the same origin and reason.
 func (q *Queue) Import(ctx context.Context, file io.ReadSeeker, options ImportOptions) (imported int, err error) {
 	if options.Exchange == "" && options.RoutingKey != "" {
 		return 0, fmt.Errorf("the routing key %q needs an exchange", options.RoutingKey)

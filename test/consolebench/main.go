@@ -1,4 +1,5 @@
 // Command consolebench compares "spillway console" with "spillway list" on a full error queue, on a RabbitMQ node of its own.
+// It also measures the memory that "spillway show" takes for a large body.
 // The two take turns, so that their ratios hold where the machine's speed does not.
 package main
 
@@ -22,9 +23,9 @@ var pages = []struct{ name, url string }{
 	{"overview", ""},
 	{"a later page of the list", "messages?page=1000"},
 	{"a group", "messages?page=2&group=" + groupID},
-	{"search of errors", "messages?q=order+1*refused"},
-	{"search of a header", "messages?header=tenant=tenant-7"},
-	{"search of bodies", "messages?body=cus_000007"},
+	{"search for an error", "search?q=order+1*refused"},
+	{"search for a customer", "search?q=cus_000007"},
+	{"filter by a header", "messages?header=tenant=tenant-7"},
 }
 
 type options struct {
@@ -71,6 +72,9 @@ func run(o options) error {
 	fmt.Printf("%d messages of %d bytes in a %s queue; RabbitMQ %s; %d cores; medians of %d rounds\n\n",
 		o.messages, o.size, o.queueType, version, runtime.NumCPU(), o.rounds)
 
+	if err := measureShow(command, url); err != nil {
+		return err
+	}
 	// The broker is slower the first time that it delivers.
 	if _, err := timeList(command, url); err != nil {
 		return err

@@ -56,11 +56,16 @@ func timeConsole(command, url string, record func(name string, took time.Duratio
 	if err := errors.Join(err, server.Process.Signal(os.Interrupt), server.Wait()); err != nil {
 		return 0, fmt.Errorf("%w\n%s", err, &stderr)
 	}
-	peak := server.ProcessState.SysUsage().(*syscall.Rusage).Maxrss
+	return peakMemory(server), nil
+}
+
+// peakMemory returns the resident bytes of a command that has ended. On Linux, it is no less than this process had at the command's start.
+func peakMemory(command *exec.Cmd) int64 {
+	peak := command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss
 	if runtime.GOOS != "darwin" {
 		peak *= 1024
 	}
-	return peak, nil
+	return peak
 }
 
 // visit is one viewer, who waits for the first page and then opens the others.

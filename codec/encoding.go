@@ -85,7 +85,10 @@ func parseEncoding(property string) (steps []step, charset string, err error) {
 
 // charsetSteps returns no step for text that is UTF-8 already.
 func charsetSteps(name string) ([]step, error) {
-	charset, err := htmlindex.Get(cmp.Or(name, "utf-8"))
+	if name == "" {
+		return nil, nil
+	}
+	charset, err := htmlindex.Get(name)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("its charset %q is unknown", name)

@@ -12,10 +12,10 @@ import (
 	"github.com/spillway/spillway/internal/readable"
 )
 
-// display returns what viewers may see of a message.
+// display returns what viewers may see of a message, and uses the original up.
 func display(original errorqueue.Message, config Config) message {
 	// These have sections of their own. A hook that redacts an error should not have to know where else it is written.
-	original.Delivery.Headers = readable.WithoutSections(original.Delivery.Headers, original.Error, original.Stack, original.History.Count > 0)
+	readable.RemoveSections(original.Delivery.Headers, original.Error, original.Stack, original.History.Count > 0)
 
 	var m message
 	switch body := config.Codecs.Decode(original.Delivery); {

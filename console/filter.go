@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/internal/readable"
@@ -135,7 +138,22 @@ func (f filter) searchSummaries(ctx context.Context, s *snapshot, entries []entr
 	return found, ctx.Err()
 }
 
-func (f filter) searchDetails(ctx context.Context, s *snapshot, entries []entry) (found []entry, err error) {
+// searchDetails gives each of a few cores a part of the entries.
+func (f filter) searchDetails(ctx context.Context, s *snapshot, entries []entry) ([]entry, error) {
+	const maxCores = 4
+	found := make([][]entry, min(runtime.GOMAXPROCS(0), maxCores))
+	var searching errgroup.Group
+	for i := range found {
+		searching.Go(func() (err error) {
+			found[i], err = f.searchPart(ctx, s, entries[i*len(entries)/len(found):(i+1)*len(entries)/len(found)])
+			return err
+		})
+	}
+	err := searching.Wait()
+	return slices.Concat(found...), err
+}
+
+func (f filter) searchPart(ctx context.Context, s *snapshot, entries []entry) (found []entry, err error) {
 	anywhere, inBody := readable.NewQuery(f.Get("q")), readable.NewQuery(f.Get("body"))
 	reader := s.details.reader()
 	for _, e := range entries {

@@ -38,6 +38,7 @@ func (s *scene) parkWithPriorities(label string, n int, priority func() uint8) (
 
 func always(priority uint8) func() uint8 { return func() uint8 { return priority } }
 
+//ci:every-broker
 func TestAPassLeavesAloneWhatOvertakesIt(t *testing.T) {
 	t.Parallel()
 	operations := map[string]func(*scene) int{
@@ -71,6 +72,7 @@ func TestAPassLeavesAloneWhatOvertakesIt(t *testing.T) {
 	}
 }
 
+//ci:every-broker
 func TestDropNeverTakesANewMessageAndReportsEachOldOneThatItLeaves(t *testing.T) {
 	t.Parallel()
 	onQueuesWithPriorities(t, func(t *testing.T, s *scene) {

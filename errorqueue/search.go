@@ -42,7 +42,9 @@ func (m Message) Texts() iter.Seq2[string, string] {
 			case readable.HasSection(name, value, m.Error, m.Stack, m.History.Count > 0):
 			case header.IsBookkeeping(name), header.IsBrokers(name), name == watermillUUID:
 				// Every message has these names, so a word such as "failed" would find them all.
-				add(name, readable.Value(value))
+				if text := readable.Value(value); text != m.Origin && text != m.Handler && text != m.Kind && text != m.MessageID {
+					add("header", text)
+				}
 			default:
 				add("header", name+" "+readable.Value(value))
 			}

@@ -126,10 +126,11 @@ func splitError(err string) (parts []string, wording string) {
 	}
 	var fixed strings.Builder
 	var from int
+	hasAddress := strings.Contains(err, "@")
 	for start := 0; start < len(err); {
 		candidate := leadingWord(err[start:])
-		if address := leadingAddress(err[start:]); address != "" {
-			candidate = address
+		if hasAddress {
+			candidate = cmp.Or(leadingAddress(err[start:]), candidate)
 		}
 		if isVariable(candidate) {
 			parts = append(parts, err[from:start], candidate)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,7 +18,11 @@ import (
 	"github.com/spillway/spillway/internal/readable"
 )
 
-const shownTime = time.DateTime + " MST"
+const (
+	shownTime = time.DateTime + " MST"
+	// showMemory is a soft limit. The AMQP client grows a large body step by step, and the steps would pile up uncollected.
+	showMemory = 32 << 20
+)
 
 func (a *app) showCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -28,6 +33,7 @@ func (a *app) showCommand() *cobra.Command {
 	selection := addSelection(command)
 	command.PreRunE = requireSelection(selection)
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		a.limitMemory(showMemory)
 		var separator string
 		return a.forEach(command.Context(), *selection, func(msg errorqueue.Message) error {
 			defer func() { separator = "\n---\n\n" }()
@@ -66,7 +72,9 @@ func describe(msg errorqueue.Message) string {
 	section("Stack", block(msg.Stack))
 	section("History", describeHistory(msg.History))
 	section("Properties", namedFields(readable.Properties(msg.Delivery)))
-	section("Headers", namedFields(readable.Headers(readable.WithoutSections(msg.Delivery.Headers, msg.Error, msg.Stack, msg.History.Count > 0))))
+	headers := maps.Clone(msg.Delivery.Headers)
+	readable.RemoveSections(headers, msg.Error, msg.Stack, msg.History.Count > 0)
+	section("Headers", namedFields(readable.Headers(headers)))
 	return description
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -32,6 +33,8 @@ type terminal struct {
 	// canAsk and showsProgress are set where stdin and stderr are terminals, and width where stdout is.
 	canAsk, showsProgress bool
 	width                 int
+	// isProcess is false where a test runs a command among others.
+	isProcess bool
 
 	activity      string
 	progressAt    time.Time
@@ -46,7 +49,14 @@ func newTerminal(stdin, stdout, stderr *os.File) *terminal {
 		canAsk:        term.IsTerminal(int(stdin.Fd())),
 		showsProgress: term.IsTerminal(int(stderr.Fd())),
 		width:         max(width, 0),
+		isProcess:     true,
 		activity:      "Reading",
+	}
+}
+
+func (t *terminal) limitMemory(bytes int64) {
+	if t.isProcess && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(bytes)
 	}
 }
 

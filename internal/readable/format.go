@@ -79,11 +79,9 @@ func HasSection(name string, value any, reason, stack string, hasHistory bool) b
 	return text != "" && (text == reason || text == stack)
 }
 
-// WithoutSections returns a copy of the headers that lacks those for which HasSection is true.
-func WithoutSections(headers amqp.Table, reason, stack string, hasHistory bool) amqp.Table {
-	rest := maps.Clone(headers)
-	maps.DeleteFunc(rest, func(name string, value any) bool { return HasSection(name, value, reason, stack, hasHistory) })
-	return rest
+// RemoveSections deletes the headers for which HasSection is true.
+func RemoveSections(headers amqp.Table, reason, stack string, hasHistory bool) {
+	maps.DeleteFunc(headers, func(name string, value any) bool { return HasSection(name, value, reason, stack, hasHistory) })
 }
 
 // Time returns t in UTC, or "" for a time that is not recorded.

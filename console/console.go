@@ -64,7 +64,7 @@ type Config struct {
 	// Timeout bounds each wait for the broker. The default is 30 seconds.
 	Timeout time.Duration
 
-	// Settings are the service's, for the names in their Topology. The default is preset.DefaultSettings.
+	// Settings are the service's, for the names in their Topology and Fleet. The default is preset.DefaultSettings.
 	Settings *preset.Settings
 	// Queues names the queues of failed messages. The default is the error and dead-letter queues of Settings.
 	Queues []string
@@ -106,6 +106,7 @@ type Event struct {
 	// User is from Config.User, for the request that confirmed the action.
 	User string
 	// Queue holds the messages, and To is where a replay sends them if that is not their origin.
+	// For an order to the fleet, Queue is the work queue, and Done counts the replicas that obeyed.
 	Queue, To string
 	// IDs has an entry for each message that the person confirmed.
 	IDs []string
@@ -128,6 +129,7 @@ type Console struct {
 	tasks   *tasks
 	queues  []*parkingQueue
 	monitor *monitor
+	fleet   *fleetAccess
 	jobs    jobs
 }
 
@@ -142,8 +144,11 @@ func New(config Config) (*Console, error) {
 		return nil, err
 	}
 	c := &Console{config: config, address: address, tasks: newTasks()}
+	if c.fleet, err = newFleetAccess(config, c.tasks); err != nil {
+		return nil, err
+	}
 	for _, name := range config.Queues {
-		c.queues = append(c.queues, &parkingQueue{name: name, config: config, tasks: c.tasks})
+		c.queues = append(c.queues, &parkingQueue{name: name, config: config, tasks: c.tasks, fleet: c.fleet})
 	}
 	c.monitor = newMonitor(config, c.tasks, c.queues)
 	c.handler = c.newHandler()
@@ -195,7 +200,7 @@ func (c *Console) Close() error {
 		q.close()
 	}
 	c.jobs.forget(0, 0)
-	return nil
+	return c.fleet.client.Close()
 }
 
 // forgetUnused keeps a console that nobody visits from holding copies of messages.

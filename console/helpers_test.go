@@ -21,6 +21,7 @@ import (
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/internal/wire"
+	"github.com/spillway/spillway/preset"
 )
 
 func TestMain(m *testing.M) { testbroker.Main(m) }
@@ -51,6 +52,8 @@ func newSceneOn(t *testing.T, client *testbroker.Client, arguments amqp.Table) *
 	s.DeclareQueue(s.errors, arguments)
 	s.DeclareQueue(s.work, nil)
 	s.config = console.Config{URL: s.URL, Queues: []string{s.errors}, Authorize: func(*http.Request, console.Action) bool { return true }}
+	settings := preset.DefaultSettings()
+	settings.Fleet.Prefix, s.config.Settings = s.FleetPrefix(), &settings
 	return s
 }
 

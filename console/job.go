@@ -148,11 +148,11 @@ func (j *job) noteProgress(progress errorqueue.Progress) {
 func (j *job) run(ctx context.Context, options errorqueue.ReplayOptions) {
 	event := Event{Action: j.Action, User: options.By, Queue: j.queue.name, To: options.To, IDs: slices.Clone(j.ids)}
 	var export *spool.File
-	if event.Err = j.audit(event); event.Err == nil {
+	if event.Err = j.queue.config.audit(event); event.Err == nil {
 		export, event.Err = j.act(ctx, options, &event)
 	}
 	event.Ended = true
-	auditErr := j.audit(event)
+	auditErr := errors.Join(j.queue.config.audit(event), j.queue.fleet.record(ctx, event))
 	missing := event.Report.Missing
 	if j.Action == Export {
 		missing = errorqueue.MissingIDs(event.Err)
@@ -169,9 +169,8 @@ func (j *job) run(ctx context.Context, options errorqueue.ReplayOptions) {
 	j.export, s.HasFile, s.missing, s.EndedAt, j.usedAt = export, export != nil, missing, time.Now(), time.Now()
 }
 
-func (j *job) audit(event Event) error {
-	hook := j.queue.config.Audit
-	if hook != nil && guard.Call(func() error { hook(event); return nil }) != nil {
+func (c Config) audit(event Event) error {
+	if c.Audit != nil && guard.Call(func() error { c.Audit(event); return nil }) != nil {
 		return errors.New("the console's Audit function panicked")
 	}
 	return nil

@@ -47,7 +47,10 @@ type page struct {
 	Content any
 }
 
-type permissions struct{ Replay, Edit, Drop, Export bool }
+type permissions struct{ Replay, Edit, Drop, Export, Pause, Resume, Limit, ParkProbe bool }
+
+// IsReadOnly reports whether nothing may be changed.
+func (p permissions) IsReadOnly() bool { return p == permissions{Export: p.Export} }
 
 // Any reports whether anything may be done to several messages.
 func (p permissions) Any() bool { return p.Replay || p.Drop || p.Export }
@@ -100,7 +103,7 @@ func (c *Console) newPage(r *request, title string) page {
 		Name:   name,
 		Self:   name + "?" + r.URL.RawQuery,
 		Search: strings.TrimSpace(r.Form.Get("q")),
-		May:    permissions{may(Replay), may(Edit), may(Drop), may(Export)},
+		May:    permissions{may(Replay), may(Edit), may(Drop), may(Export), may(Pause), may(Resume), may(Limit), may(ParkProbe)},
 	}
 }
 

@@ -18,6 +18,7 @@ type parkingQueue struct {
 	name   string
 	config Config
 	tasks  *tasks
+	fleet  *fleetAccess
 
 	opening sync.Mutex
 	opened  *errorqueue.Queue

@@ -79,6 +79,10 @@ func (c *Console) routes() map[string]func(*request) error {
 		"GET search":   c.search,
 		"GET doctor":   c.showDoctor,
 		"POST doctor":  c.checkAgain,
+		"GET fleet":    c.showFleet,
+		"GET order":    c.askOrder,
+		"POST order":   c.giveOrder,
+		"GET log":      c.showLog,
 	}
 }
 

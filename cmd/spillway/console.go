@@ -40,7 +40,7 @@ It runs until it is interrupted, and logs each action.`,
 	o := consoleOptions{listen: "127.0.0.1:8425"}
 	flags := command.Flags()
 	flags.Var(textFlag(&o.listen), "listen", "the `ADDRESS` to serve on; port 0 is any free one")
-	flags.BoolVar(&o.readOnly, "read-only", false, "allow no replay, edit or drop")
+	flags.BoolVar(&o.readOnly, "read-only", false, "allow no replay, edit, drop or order to the fleet")
 	flags.Var(textFlag(&o.config.ManagementURL), "management-url", "the management plugin's `URL`, for the wait queues and the doctor's findings")
 	flags.Var(textFlag(&o.settingsFile), "settings", "the service's settings `FILE`, if it renames queues")
 	// This hides the root's flag, which takes one queue.
@@ -72,6 +72,7 @@ It runs until it is interrupted, and logs each action.`,
 				return err
 			}
 		}
+		o.config.Settings = a.withFleetPrefix(o.config.Settings)
 		return a.serveConsole(command.Context(), o)
 	}
 	return command
@@ -129,6 +130,9 @@ func (a *app) logAction(e console.Event) {
 		outcome += "; " + e.Err.Error()
 	}
 	what := counted(len(e.IDs), "message") + " in " + e.Queue
+	if e.IDs == nil {
+		what = e.Queue // It is an order to the fleet.
+	}
 	if e.To != "" {
 		what += " to " + e.To
 	}

@@ -76,6 +76,7 @@ func (a *app) runDoctor(ctx context.Context, o doctorOptions) (err error) {
 			return err
 		}
 	}
+	o.config.Settings = a.withFleetPrefix(o.config.Settings)
 	report, err := doctor.Check(ctx, o.config)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spillway/spillway/fleet"
 	"github.com/spillway/spillway/internal/fleet/transport"
+	"github.com/spillway/spillway/preset"
 )
 
 // addFleet gives the root the fleet's commands, and the flag that all commands need for its log.
@@ -60,4 +61,17 @@ func loginName() string {
 		return account.Username
 	}
 	return os.Getenv("USER")
+}
+
+// withFleetPrefix returns a service's settings, which may be nil for the defaults, with the prefix of the command line.
+func (a *app) withFleetPrefix(settings *preset.Settings) *preset.Settings {
+	if a.fleet.Prefix == "" {
+		return settings
+	}
+	changed := preset.DefaultSettings()
+	if settings != nil {
+		changed = *settings
+	}
+	changed.Fleet.Prefix = a.fleet.Prefix
+	return &changed
 }

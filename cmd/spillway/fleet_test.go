@@ -8,35 +8,16 @@ import (
 	"testing"
 	"time"
 
-	watermillamqp "github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/fleet/fleettest"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/middleware"
-	"github.com/spillway/spillway/preset"
 )
-
-// startReplica consumes the work queue until the test ends. An empty service stays outside the fleet.
-func (o *operator) startReplica(service string, handler message.NoPublishHandlerFunc) {
-	settings := preset.DefaultSettings()
-	settings.Fleet = preset.Fleet{Service: service, Version: "v1.4.0", Prefix: o.FleetPrefix()}
-	settings.Topology.Error.Exchange, settings.Topology.Error.Queue = o.Name("error.direct"), o.errors
-	settings.Topology.DeadLetter.Exchange, settings.Topology.DeadLetter.Queue = o.Name("dlx"), o.Name("dead")
-	rabbit, err := preset.New(watermillamqp.NewDurableQueueConfig(o.URL), settings, nil)
-	require.NoError(o.t, err)
-	subscriber, err := rabbit.NewSubscriber()
-	require.NoError(o.t, err)
-	router := message.NewDefaultRouter(nil)
-	router.AddMiddleware(rabbit.Middleware)
-	router.AddConsumerHandler("ship", o.work, subscriber, handler)
-	go func() { _ = router.Run(o.t.Context()) }()
-	testbroker.Receive(o.t, router.Running())
-	o.t.Cleanup(func() { _, _ = router.Close(), rabbit.Close() })
-}
 
 func TestAnOperatorSeesAnOutageAndSteersTheFleet(t *testing.T) {
 	t.Parallel()
@@ -44,7 +25,7 @@ func TestAnOperatorSeesAnOutageAndSteersTheFleet(t *testing.T) {
 	run := func(args ...string) result { return o.run(append(args, "--wait", "1m")...) }
 	assert.Contains(t, run("status").stdout, "A service joins the fleet with the setting fleet.service.")
 	for range 2 {
-		o.startReplica("led\x1b[2Jger", func(*message.Message) error { return middleware.Unavailable(errors.New("no route\nto \x1b[31mbank")) })
+		fleettest.StartReplica(t, o.Client, "led\x1b[2Jger", o.work, func(*message.Message) error { return middleware.Unavailable(errors.New("no route\nto \x1b[31mbank")) })
 	}
 	assert.Regexp(t, `^2 replicas on .*Nothing is wrong\.\n\nQUEUE .*\nwork +led\\x1b\[2Jger +2 running`, run("status").stdout)
 
@@ -79,7 +60,7 @@ func TestAnOperatorSeesAnOutageAndSteersTheFleet(t *testing.T) {
 		assert.Contains(t, mistyped.stderr, `did you mean "work"?`)
 	}
 
-	o.startReplica("", func(*message.Message) error { return nil })
+	fleettest.StartReplica(t, o.Client, "", o.work, fleettest.Succeed)
 	partly := run("pause", o.work)
 	assert.Equal(t, exitFailed, partly.code)
 	assert.Contains(t, partly.stderr, "not all have obeyed: consumers outside the fleet: 1\nThe order is stored")

@@ -20,6 +20,7 @@ import (
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/internal/wire"
+	"github.com/spillway/spillway/preset"
 )
 
 // scene is an error queue, and a work queue for its messages to go back to.
@@ -37,6 +38,8 @@ func newScene(t *testing.T) *scene {
 	s.DeclareQueue(s.errors, nil)
 	s.DeclareQueue(s.work, nil)
 	s.config = console.Config{URL: s.URL, Queues: []string{s.errors}, Authorize: func(*http.Request, console.Action) bool { return true }}
+	settings := preset.DefaultSettings()
+	settings.Fleet.Prefix, s.config.Settings = s.FleetPrefix(), &settings
 	return s
 }
 

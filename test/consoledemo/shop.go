@@ -65,6 +65,7 @@ func openShop(ctx context.Context, url string) (s *shop, err error) {
 	logger := watermill.NopLogger{}
 	s = &shop{settings: preset.DefaultSettings()}
 	s.settings.Concurrency = 32
+	s.settings.Fleet.Service = "shop"
 	s.settings.Retry.InitialInterval = 50 * time.Millisecond
 	patient := s.settings.Policy
 	patient.DelayedRetry = []time.Duration{2 * time.Minute}

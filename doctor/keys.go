@@ -20,8 +20,8 @@ func keyHolder(q *queue) (holder, bool) {
 		return holder{q, keyList, work}, true
 	}
 	work, isForwarded := topology.WorkOfForwarded(q.Name)
-	if q.hasSingleActiveConsumer() {
-		return holder{q, partition, work}, isForwarded
+	if strings.HasPrefix(q.Name, work+".part.") {
+		return holder{q, partition, work}, isForwarded && q.hasSingleActiveConsumer()
 	}
 	return holder{q, heldQueue, work}, isForwarded && q.Type == topology.Quorum
 }

@@ -32,6 +32,17 @@ func (s setup) checkHoldKeys() error {
 	return nil
 }
 
+// orderNameOf returns the metadata key that orders a queue, or "" if a function does or nothing.
+func (s setup) orderNameOf(queue string) string {
+	switch own := s.settings.Queues[queue].OrderBy; {
+	case s.hooks.orderBy[queue] != nil, own == "" && s.hooks.orderBy[allQueues] != nil:
+		return ""
+	case own != "":
+		return own
+	}
+	return s.settings.OrderBy
+}
+
 func (s setup) holdKeysOf(queue string) int {
 	if s.orderOf(queue) == nil {
 		return 0

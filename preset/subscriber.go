@@ -186,6 +186,7 @@ func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic s
 		Consume:            s.config.Consume,
 		Concurrency:        cmp.Or(own.Concurrency, p.settings.Concurrency),
 		OrderBy:            p.orderOf(name),
+		OrderName:          p.orderNameOf(name),
 		DrainTimeout:       p.settings.DrainTimeout,
 		FinishOnDisconnect: p.settings.FinishOnDisconnect,
 		LazyConnect:        p.settings.LazyConnect,

@@ -149,6 +149,13 @@ func (a *acks) unsettled() int {
 	return len(a.open)
 }
 
+// isOldest reports whether every earlier delivery has its verdict, and this one has not.
+func (a *acks) isOldest(tag uint64) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.open) > 0 && a.open[0] == tag
+}
+
 func (a *acks) isOpen(tag uint64) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -25,7 +25,11 @@ func (n *session) close() {
 	_ = n.link.Bounded(func() error {
 		n.acks.flush()
 		leftovers := n.leftovers()
-		if n.Queue.RetriesInPlace() {
+		if n.keepsOrder() {
+			// A cancel waits for the last acks, and under a lock it lets no successor get ahead.
+			if n.gatherReturns(leftovers); n.isLocked() && n.Queue.IsQuorum() && n.mayHaveAcksPending() {
+				_ = n.cancelConsumer()
+			}
 			return n.channel.Close()
 		}
 		anyNearLimit := slices.ContainsFunc(leftovers, func(raw amqp.Delivery) bool { return n.isNearLimit(&raw) })
@@ -44,15 +48,7 @@ func (n *session) close() {
 
 // count returns how many messages are ready in the queue, and how many consumers it has.
 func (f *feed) count(ctx context.Context) (amqp.Queue, error) {
-	counts := make(chan amqp.Queue, 1)
-	if err := f.connection.Do(ctx, func(channel *amqp.Channel) error {
-		queue, err := channel.QueueDeclarePassive(f.name, false, false, false, false, nil)
-		counts <- queue
-		return err
-	}); err != nil {
-		return amqp.Queue{}, err
-	}
-	return <-counts, nil
+	return f.connection.Count(ctx, f.name)
 }
 
 // mayHaveAcksPending is false once the prefetch is full again, which shows that the queue has taken every ack.

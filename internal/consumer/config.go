@@ -38,6 +38,8 @@ type Config struct {
 	Concurrency int
 	// OrderBy, if set, returns a message's key, or "" for none.
 	OrderBy func(*message.Message) string
+	// OrderName is the metadata key that OrderBy reads, if that is all it does.
+	OrderName string
 
 	DrainTimeout       time.Duration
 	FinishOnDisconnect bool

@@ -65,6 +65,10 @@ func (d *delivery) Carry() (next scheduler.Carrier) {
 	default:
 		v = d.deliver()
 	}
+	// Returned to its partition, the message would get behind a marker that says that the partition is empty.
+	if v == requeue && n.yield != nil {
+		v = again
+	}
 	switch {
 	// Back at the head of the queue, the message would be the only probe for as long as it is requeued.
 	case v == requeue && n.takesOnlyProbes() && d.GiveWay(n.intake, time.Time{}):

@@ -1,19 +1,46 @@
 package consumer
 
 import (
+	"time"
+
 	"github.com/spillway/spillway/internal/health"
-	"github.com/spillway/spillway/internal/topology"
+	"github.com/spillway/spillway/internal/keylog"
 )
 
 // Intakes says how the subscription stands with the broker.
-func (s *Subscription) Intakes() []health.Intake { return []health.Intake{s.main.describe()} }
+func (s *Subscription) Intakes() []health.Intake {
+	intakes := []health.Intake{s.main.describe()}
+	// The reader handles nothing, so a replica without a partition stands by.
+	intakes[0].Standby = intakes[0].Standby || s.Queue.Partitions > 0
+	intakes[0].HeldKeys, intakes[0].HeldSince = s.heldKeys()
+	for _, f := range s.partitions.activeFeeds() {
+		intakes = append(intakes, f.describe())
+	}
+	return intakes
+}
+
+// heldKeys counts those of the whole queue that wait for a message which has left it, and returns since when the oldest does.
+func (s *Subscription) heldKeys() (count int, since time.Time) {
+	log := s.keyLog.Load()
+	if log == nil {
+		return 0, since
+	}
+	for _, hold := range log.Holds() {
+		if hold.State == keylog.Parked || hold.State == keylog.Waiting {
+			if count++; count == 1 {
+				since = hold.Since
+			}
+		}
+	}
+	return count, since
+}
 
 func (f *feed) describe() health.Intake {
 	intake := health.Intake{Queue: f.Queue.Queue, Standby: f.standingBy.Load(), Down: f.health() != nil}
 	if n := f.current.Load(); n != nil {
 		intake.HasConsumer = f.name == f.Queue.Queue
 		// Only a delivery tells a single active consumer that it is the one.
-		intake.Standby = f.Queue.Arguments[topology.SingleActiveConsumer] == true && !n.receivedAny.Load()
+		intake.Standby = f.Queue.HasSingleActiveConsumer() && !f.isLocked() && !n.receivedAny.Load()
 	}
 	return intake
 }

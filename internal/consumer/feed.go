@@ -12,6 +12,7 @@ import (
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/health"
+	"github.com/spillway/spillway/internal/lock"
 	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/topology"
 )
@@ -26,9 +27,10 @@ type feed struct {
 	fullPrefetch int
 	prepare      func(context.Context, topology.OnChannel) error
 
-	// forwarded is set for a queue that has copies from the work queue, and no dead-letter route. onMarker is told of its markers, in their turn of arrival.
+	// forwarded is set for a queue that has copies from the work queue, and no dead-letter route.
 	forwarded bool
-	onMarker  func(token string)
+	// yield is set for the feed of a partition, and ends the feed when another has the lock.
+	yield func()
 	// owns, if set, tells the digests of the keys that come through this feed from those that come through another.
 	owns func(digest string) bool
 	// release is set for the feed of a held key's queue.
@@ -79,12 +81,13 @@ func (f *feed) open(ctx context.Context) (*session, error) {
 
 func (f *feed) openFirst(ctx context.Context) (*session, error) {
 	prefetch := f.prefetchFor(f.scheduled.Load().Demand)
-	if prefetch == 0 {
+	if prefetch == 0 || f.Queue.Partitions > 0 {
 		return nil, f.prepare(ctx, f.connection.Do)
 	}
 	first, err := f.openSession(ctx, prefetch)
 	switch {
-	case broker.IsInExclusiveUse(err):
+	case errors.Is(err, errNotRunning):
+	case broker.IsInExclusiveUse(err), errors.Is(err, lock.ErrTaken):
 		f.standBy()
 	case broker.IsUnreadable(err), errors.Is(err, amqp.ErrClosed):
 		// A message in another subscription's queue can cost the shared connection, and must not keep this one from starting.

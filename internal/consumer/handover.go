@@ -19,7 +19,7 @@ const (
 // handOver makes way for a session with another prefetch. It reports false if ctx ends first.
 func (n *session) handOver(ctx context.Context) bool {
 	// On these queues the next session must not get ahead of an unsettled message.
-	mayRetire, impatient := !n.Queue.RetriesInPlace(), time.After(callPatience)
+	mayRetire, impatient := !n.keepsOrder(), time.After(callPatience)
 	for {
 		load := n.source.Load()
 		if mayRetire && load.Jobs > 0 && (load.Jobs == load.Kept || impatient == nil) {

@@ -21,6 +21,7 @@ func (n *session) consume() error {
 	if n.suspects != nil {
 		n.busy.Go(n.suspects.run)
 	}
+	n.busy.Go(n.watchConsumers)
 	n.awaitResize()
 	for _, job := range n.source.Stop() {
 		if d, ok := job.Carrier.(*delivery); ok {
@@ -63,14 +64,14 @@ func (n *session) take(raw *amqp.Delivery) {
 	if !n.receivedAny.Load() {
 		n.receivedAny.Store(true)
 	}
-	if n.Queue.IsStream() && !n.offsets.open(raw) || n.suspects != nil && n.suspects.detain(raw) {
-		n.acks.ack(raw.DeliveryTag)
-		return
-	}
+	n.checkReturnOrder(raw)
 	token, isMarker := wire.MarkerToken(raw)
-	if isMarker && n.onMarker != nil {
-		n.onMarker(token)
-		n.acks.ack(raw.DeliveryTag)
+	switch {
+	case n.reader != nil:
+		n.forward(raw)
+		return
+	case isMarker && n.yield != nil:
+		n.answerMarker(raw.DeliveryTag, token)
 		return
 	}
 	d := n.newDelivery(raw)
@@ -81,6 +82,8 @@ func (n *session) take(raw *amqp.Delivery) {
 		d.examine()
 	}
 	switch {
+	case n.Queue.IsStream() && !n.offsets.open(raw), n.suspects != nil && n.suspects.detain(&d.Raw):
+		n.acks.ack(raw.DeliveryTag)
 	case n.release != nil:
 		d.job.Key = n.release.key.digest
 		n.admit(d)
@@ -105,6 +108,9 @@ func (d *delivery) examine() {
 	}
 	d.Decode(n.Marshaler)
 	key := d.Key(n.OrderBy, n.Marshaler)
+	if key == "" {
+		n.noteMissingKey(d)
+	}
 	if n.holds == nil {
 		d.job.Key = key
 		return

@@ -40,12 +40,16 @@ func (s *Subscription) prepareQueue(ctx context.Context, channel topology.OnChan
 		s.looked = err == nil
 		return err
 	}
+	if err := s.checkPartitions(ctx); err != nil {
+		return err
+	}
 	log, err := keylog.Open(ctx, s.KeyLog)
 	if err != nil {
 		return err
 	}
 	s.looked, s.holding = true, s.Queue.HoldKeys > 0 || s.Queue.Ordered && log.Len() > 0
 	s.keyLog.Store(log)
+	s.preparePartitions(log)
 	if s.holding && s.Queue.HoldKeys == 0 {
 		s.Logger.Error("Keys are held, although hold-keys is off",
 			fmt.Errorf("%d stay held until their messages are replayed, dropped or released: see spillway keys", log.Len()), nil)

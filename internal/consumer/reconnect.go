@@ -7,6 +7,7 @@ import (
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/lock"
 )
 
 const (
@@ -94,7 +95,11 @@ func (f *feed) standBy() {
 	f.trouble.Store(nil)
 	if !f.standingBy.Swap(true) {
 		f.logged = ""
-		f.Logger.Info("Standing by, because the queue has an exclusive consumer", nil)
+		line := "Standing by, because the queue has an exclusive consumer"
+		if f.Queue.Partitions > 0 {
+			line = "Another consumer reads the work queue, and this replica stands by to move its messages to the partitions"
+		}
+		f.Logger.Info(line, nil)
 	}
 }
 
@@ -113,7 +118,9 @@ func (f *feed) reopen(ctx context.Context) *session {
 	case err == nil:
 		f.noteResumption()
 	case ctx.Err() != nil:
-	case broker.IsInExclusiveUse(err):
+	case errors.Is(err, lock.ErrTaken) && f.yield != nil:
+		f.yield()
+	case broker.IsInExclusiveUse(err), errors.Is(err, lock.ErrTaken):
 		f.standBy()
 	default:
 		f.noteFailure("Cannot resume consuming yet", err)
@@ -124,8 +131,11 @@ func (f *feed) reopen(ctx context.Context) *session {
 // checkPredecessor returns an error while an ordered queue may still count the lost session as its consumer.
 // Until the broker notices the loss, it keeps that session's messages from the next one, which would get later ones of their keys.
 func (f *feed) checkPredecessor(ctx context.Context) error {
+	if f.takesTurns() {
+		return f.awaitTurn(ctx)
+	}
 	// With either of these, the broker makes the next session wait.
-	if !f.Queue.Ordered || f.forwarded || f.Queue.IsStream() || f.Consume.Exclusive || f.Queue.Arguments["x-single-active-consumer"] == true {
+	if !f.Queue.Ordered || f.forwarded || f.Queue.IsStream() || f.Consume.Exclusive || f.Queue.HasSingleActiveConsumer() {
 		return nil
 	}
 	var doubt error

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/partition"
 	"github.com/spillway/spillway/internal/scheduler"
 )
 
@@ -38,6 +39,9 @@ type session struct {
 	suspects *suspects
 	// holds is nil without held keys. For a release it is that of the session which has begun the release.
 	holds *holds
+	// reader is set if the session moves its messages to partitions, and handles none.
+	reader      *partition.Reader
+	returnOrder returnOrder
 	// cancelConsumer can be called more than once.
 	cancelConsumer func() error
 	// busy counts the messages in the scheduler. idle is closed when none is left, and none can come.
@@ -86,6 +90,9 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	n.channel = <-opened
 	awaitEnd := notifyEnd(n.channel)
 	if err = f.prepare(ctx, n.onChannel); err == nil {
+		err = n.takeLock(ctx)
+	}
+	if err == nil {
 		err = link.BoundedBy(ctx, n.start)
 	}
 	if err != nil {
@@ -97,12 +104,12 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	n.acks.queued = func() int { return f.scheduled.Count(scheduler.Queued) }
 	n.cancelConsumer = sync.OnceValue(func() error { return n.channel.Cancel(n.tag, false) })
 	n.source = f.scheduled.Open(prefetch)
-	if f.Queue.CrashLimit {
+	if f.Queue.CrashLimit && n.reader == nil {
 		n.suspects = newSuspects(n)
 	}
 	if f.release != nil {
 		n.holds = f.release.holds
-	} else if f.holding {
+	} else if f.holding && n.reader == nil {
 		n.holds = newHolds(n)
 	}
 	n.intake, n.stopIntake = context.WithCancelCause(ctx)
@@ -124,7 +131,7 @@ func (n *session) start() (err error) {
 	if n.Queue.IsStream() {
 		arguments = n.offsets.resume(arguments)
 	}
-	n.deliveries, err = n.channel.Consume(n.name, n.tag, false, consume.Exclusive, consume.NoLocal, false, arguments)
+	n.deliveries, err = n.channel.Consume(n.name, n.tag, false, consume.Exclusive && !n.forwarded, consume.NoLocal, false, arguments)
 	if err != nil {
 		return fmt.Errorf("cannot consume from queue %q: %w", n.name, err)
 	}

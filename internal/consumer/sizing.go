@@ -44,7 +44,7 @@ func (f *feed) prefetchFor(demand scheduler.Demand) int {
 	// A queue with x-expires is deleted when it has no consumer, so keep one while paused.
 	case demand == scheduler.None && f.Queue.Arguments["x-expires"] == nil:
 		return 0
-	case f.singly.Load() > 0, demand != scheduler.All && !f.Queue.RetriesInPlace():
+	case f.singly.Load() > 0, demand != scheduler.All && !f.keepsOrder():
 		return 1
 	}
 	return max(f.fullPrefetch, int(f.raised.Load()))
@@ -52,7 +52,7 @@ func (f *feed) prefetchFor(demand scheduler.Demand) int {
 
 // wantedPrefetch is prefetchFor while there is a session.
 func (n *session) wantedPrefetch(demand scheduler.Demand) int {
-	if n.Queue.RetriesInPlace() {
+	if n.keepsOrder() {
 		demand = scheduler.All // Giving messages back could reorder keys.
 	}
 	return n.prefetchFor(demand)
@@ -61,7 +61,7 @@ func (n *session) wantedPrefetch(demand scheduler.Demand) int {
 // takesOnlyProbes reports whether an outage has cut the prefetch to one message.
 func (n *session) takesOnlyProbes() bool {
 	demand := n.scheduled.Load().Demand
-	return demand == scheduler.One && n.wantedPrefetch(demand) == 1 && !n.Queue.RetriesInPlace()
+	return demand == scheduler.One && n.wantedPrefetch(demand) == 1 && !n.keepsOrder()
 }
 
 // awaitDemand returns the next session's prefetch, once the queue is not paused or ctx has ended.

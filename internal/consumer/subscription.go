@@ -7,6 +7,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -21,6 +22,10 @@ type Subscription struct {
 	scheduled *scheduler.Queue
 	main      *feed
 	keyList
+	partitions partitions
+
+	// keyMissing and keyMisspelt are set once the log has told of such a message.
+	keyMissing, keyMisspelt atomic.Bool
 }
 
 // Open starts consuming. The caller must then call run, which returns when ctx has ended and the drain is over.
@@ -30,6 +35,10 @@ func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ er
 		Name: config.Queue.Queue, Concurrency: config.Concurrency, Ordered: config.OrderBy != nil, Gated: config.CrashLimit > 0,
 	})
 	s.main = s.newFeed(config.Queue.Queue, config.Consume.Qos.PrefetchCount, s.prepareQueue)
+	s.partitions.listOpened = make(chan struct{})
+	if config.Queue.Partitions > 0 {
+		s.main.fullPrefetch = max(s.main.fullPrefetch, readerPrefetch)
+	}
 	first, err := s.main.open(ctx)
 	if err != nil {
 		s.scheduled.Close()
@@ -45,6 +54,7 @@ func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ er
 		defer leave()
 		defer s.scheduled.Close()
 		defer s.closeKeyLog()
+		defer s.partitions.start(ctx)()
 		s.main.run(ctx, first)
 	}, nil
 }
@@ -53,4 +63,6 @@ func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ er
 func (s *Subscription) Messages() <-chan *message.Message { return s.out }
 
 // Health returns nil while messages can arrive, and while the subscription is paused or stands by.
-func (s *Subscription) Health() error { return errors.Join(s.main.health(), s.keysHealth()) }
+func (s *Subscription) Health() error {
+	return errors.Join(s.main.health(), s.keysHealth(), s.partitions.health())
+}

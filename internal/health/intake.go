@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 )
 
 // PausedProperty is the client property in which a process lists the queues that it has paused by hand, and has no consumer on.
@@ -16,6 +17,9 @@ type Intake struct {
 	HasConsumer bool
 	// Standby is set while it waits for its turn as the one active consumer, and Down while it fails to consume.
 	Standby, Down bool
+	// HeldKeys counts those of the whole queue, in any replica, and HeldSince is when the oldest was first held.
+	HeldKeys  int
+	HeldSince time.Time
 }
 
 // Intakes lists a preset's subscriptions, on either subscriber. Its zero value is ready for use.

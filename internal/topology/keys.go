@@ -57,6 +57,15 @@ func (p *Plan) beside(queue string, arguments amqp.Table) Endpoint {
 	return Endpoint{Target: broker.Target{Exchange: p.config.RetryExchange, RoutingKey: queue}, Queue: queue, Work: p.Queue, Arguments: arguments}
 }
 
+// consumedBeside is beside for a queue whose messages go to the work queue's handler, and so need the time that it allows.
+func (p *Plan) consumedBeside(queue string, arguments amqp.Table) Endpoint {
+	const consumerTimeout = "x-consumer-timeout"
+	if timeout, set := p.Arguments[consumerTimeout]; set {
+		arguments[consumerTimeout] = timeout
+	}
+	return p.beside(queue, arguments)
+}
+
 // KeyLog returns the stream that lists the held keys, and has the number of partitions.
 func (p *Plan) KeyLog() Endpoint {
 	return p.beside(p.Queue+KeyLogSuffix, amqp.Table{
@@ -66,7 +75,7 @@ func (p *Plan) KeyLog() Endpoint {
 
 // Held returns the queue of a held key's later messages. It comes and goes with the hold, so no repair knows of it: see [Declarer.DeclareHeld].
 func (p *Plan) Held(digest string) Endpoint {
-	return p.beside(HeldName(p.Queue, digest), amqp.Table{
+	return p.consumedBeside(HeldName(p.Queue, digest), amqp.Table{
 		QueueType: Quorum, DeliveryLimit: outOfReach, SingleActiveConsumer: true, "x-overflow": "reject-publish",
 	})
 }
@@ -77,7 +86,7 @@ func (p *Plan) Partition(index, of int) Endpoint {
 	if p.IsQuorum() {
 		arguments[QueueType], arguments[DeliveryLimit] = Quorum, outOfReach
 	}
-	return p.beside(PartitionName(p.Queue, index, of), arguments)
+	return p.consumedBeside(PartitionName(p.Queue, index, of), arguments)
 }
 
 // Replicas returns the queue that stays empty, and whose consumers are the replicas that share the partitions.
@@ -91,6 +100,9 @@ func (p *Plan) Replicas() Endpoint {
 
 // IsQuorum reports whether the queue is known to be a quorum queue.
 func (p *Plan) IsQuorum() bool { return p.quorum.Load() }
+
+// HasSingleActiveConsumer reports whether the broker is known to keep all of the queue's consumers but one on standby.
+func (p *Plan) HasSingleActiveConsumer() bool { return p.singleActive.Load() }
 
 // UsesKeyLog reports whether the settings ask for held keys or partitions.
 func (w Work) UsesKeyLog() bool { return w.HoldKeys > 0 || w.Partitions > 0 }

@@ -62,7 +62,7 @@ func (d *Declarer) correct(ctx context.Context, plan *Plan, q WorkQueue) error {
 	}
 	_, routed := actual.Arguments[DeadLetterExchange]
 	kind := header.String(actual.Arguments[QueueType])
-	if !routed || plan.UsesKeyLog() {
+	if !routed || plan.UsesKeyLog() || plan.Ordered {
 		if kind, err = d.typeOf(ctx, plan.Queue, actual); err != nil {
 			return err
 		}

@@ -35,6 +35,7 @@ var features = []feature{
 	{"outage", func(p *pair) { p.midway = append(p.midway, p.outage(middleware.Unavailable(errDown))) }},
 	{"outage.after", func(p *pair) { p.settings.Outage.After, p.midway = 1, append(p.midway, p.outage(errDown)) }},
 	{"fleet", (*pair).joinFleet},
+	{"partitions", func(p *pair) { p.partition(3) }},
 	{"restart", func(p *pair) { p.midway = append(p.midway, p.restart) }},
 	{"lost connection", func(p *pair) { p.midway = append(p.midway, p.cut(p.throughProxy())) }},
 }

@@ -16,7 +16,9 @@ func init() {
 		if err != nil {
 			return bridge.Subscription{}, err
 		}
+		concurrency, prefetch := s.sizeOf(queue, s.settings.Prefetch)
 		return bridge.Subscription{
+			Concurrency: concurrency, Prefetch: prefetch,
 			Pipeline: s.pipelineConfig(watermill.NopLogger{}, nil),
 			Plan:     topology.NewPlan(s.topologyConfig(), s.ownWork(queue, nil)),
 			OrderBy:  s.orderOf(queue),

@@ -168,7 +168,7 @@ func (s *Subscriber) closeWhenDone() {
 func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic string) consumer.Config {
 	config := forTopic(s.config, topic)
 	name, exchange := config.Queue.GenerateName(topic), config.Exchange.GenerateName(topic)
-	q, own := p.newQueue(p.ownWork(name, s.config.Queue.Arguments)), p.settings.Queues[name]
+	q := p.newQueue(p.ownWork(name, s.config.Queue.Arguments))
 
 	c := consumer.Config{
 		Connection:    connection,
@@ -184,7 +184,6 @@ func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic s
 		},
 		AutoDelete:         config.Queue.AutoDelete,
 		Consume:            s.config.Consume,
-		Concurrency:        cmp.Or(own.Concurrency, p.settings.Concurrency),
 		OrderBy:            p.orderOf(name),
 		OrderName:          p.orderNameOf(name),
 		DrainTimeout:       p.settings.DrainTimeout,
@@ -197,6 +196,13 @@ func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic s
 		CrashLimit:         p.settings.CrashLimit,
 		MayCount:           p.settings.Topology.Declare,
 	}
-	c.Consume.Qos.PrefetchCount = max(cmp.Or(own.Prefetch, c.Consume.Qos.PrefetchCount, boundedPrefetch), c.Concurrency)
+	c.Concurrency, c.Consume.Qos.PrefetchCount = p.sizeOf(name, c.Consume.Qos.PrefetchCount)
 	return c
+}
+
+// sizeOf returns the concurrency and the prefetch of a queue, given the prefetch of its config.
+func (s setup) sizeOf(queue string, configured int) (concurrency, prefetch int) {
+	own := s.settings.Queues[queue]
+	concurrency = cmp.Or(own.Concurrency, s.settings.Concurrency)
+	return concurrency, max(cmp.Or(own.Prefetch, configured, boundedPrefetch), concurrency)
 }

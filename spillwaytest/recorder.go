@@ -21,7 +21,7 @@ const (
 	verdictPatience = 5 * time.Second
 )
 
-// recorder makes the Result, and stops a run that would never end. It is also the router's publisher.
+// recorder makes the Result, and stops a run that would never end.
 type recorder struct {
 	clock *clock
 	stop  context.CancelCauseFunc
@@ -29,32 +29,19 @@ type recorder struct {
 	maxCalls int
 	// awaitsVerdict is set if only the handler's verdict can end an attempt.
 	awaitsVerdict bool
-	handled       chan struct{}
 
-	mu       sync.Mutex
-	result   Result
-	lastCall time.Time
-	requeues int
+	mu                 sync.Mutex
+	result             Result
+	lastCall           time.Time
+	attempts, requeues int
 }
 
-func newRecorder(policy pipeline.Policy, clock *clock, stop context.CancelCauseFunc) *recorder {
+func newRecorder(policy pipeline.Policy, stop context.CancelCauseFunc) *recorder {
 	return &recorder{
-		clock: clock, stop: stop, handled: make(chan struct{}),
+		stop:          stop,
 		maxCalls:      policy.MaxAttempts*(1+len(policy.DelayedRetry)) + spareCalls,
 		awaitsVerdict: policy.AckMode == pipeline.AckManual && policy.AttemptTimeout == 0,
 	}
-}
-
-// observing returns the policy with the recorder as its last observer.
-func (r *recorder) observing(policy pipeline.Policy) pipeline.Policy {
-	theirs := policy.Observe
-	policy.Observe = func(event attempt.Event) {
-		defer r.observe(event)
-		if theirs != nil {
-			theirs(event)
-		}
-	}
-	return policy
 }
 
 func (r *recorder) observe(event attempt.Event) {
@@ -63,8 +50,6 @@ func (r *recorder) observe(event attempt.Event) {
 	switch event.Outcome {
 	case recoverer.Retried, recoverer.Resumed, recoverer.Interrupted:
 		return
-	case recoverer.Handled:
-		close(r.handled)
 	case recoverer.Requeued:
 		// A message that cannot be decoded is requeued without a call.
 		if r.requeues++; r.requeues > r.maxCalls {
@@ -76,10 +61,10 @@ func (r *recorder) observe(event attempt.Event) {
 	result.Attempts = event.Attempts
 }
 
-// middleware goes right inside the pipeline's, and so sees each call.
-func (r *recorder) middleware(h message.HandlerFunc) message.HandlerFunc {
+// limitAttempts goes right inside the pipeline's middleware.
+func (r *recorder) limitAttempts(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		if err := r.beginCall(); err != nil {
+		if err := r.beginAttempt(); err != nil {
 			r.stop(err)
 			return nil, context.Canceled
 		}
@@ -91,19 +76,29 @@ func (r *recorder) middleware(h message.HandlerFunc) message.HandlerFunc {
 	}
 }
 
-func (r *recorder) beginCall() error {
+func (r *recorder) beginAttempt() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	result, now := &r.result, r.clock.Now()
-	if result.Calls == r.maxCalls {
-		return fmt.Errorf("%w: after %d calls it is still %s for: %w", ErrUnsettled, result.Calls, result.Outcome, guard.Loggable(result.Err))
+	if result := &r.result; r.attempts == r.maxCalls {
+		return fmt.Errorf("%w: after %d calls it is still %s for: %w", ErrUnsettled, r.attempts, result.Outcome, guard.Loggable(result.Err))
 	}
-	if result.Calls > 0 {
-		result.Waits = append(result.Waits, now.Sub(r.lastCall))
-	}
-	result.Calls++
-	r.lastCall = now
+	r.attempts++
 	return nil
+}
+
+// countCalls goes right around the handler.
+func (r *recorder) countCalls(h message.HandlerFunc) message.HandlerFunc {
+	return func(msg *message.Message) ([]*message.Message, error) {
+		r.mu.Lock()
+		result, now := &r.result, r.clock.Now()
+		if result.Calls > 0 {
+			result.Waits = append(result.Waits, now.Sub(r.lastCall))
+		}
+		result.Calls++
+		r.lastCall = now
+		r.mu.Unlock()
+		return h(msg)
+	}
 }
 
 func (r *recorder) limitWaitForVerdict(msg *message.Message) {
@@ -116,25 +111,6 @@ func (r *recorder) limitWaitForVerdict(msg *message.Message) {
 			r.stop(fmt.Errorf("%w: the handler gave no verdict within %s of returning", ErrUnsettled, verdictPatience))
 		}
 	}()
-}
-
-func (r *recorder) Publish(_ string, messages ...*message.Message) error {
-	return pipeline.PublishOutputs(messages, func() error {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.result.Outputs = append(r.result.Outputs, messages...)
-		return nil
-	})
-}
-
-func (*recorder) Close() error { return nil }
-
-// finish is called once the router has closed.
-func (r *recorder) finish() Result {
-	if len(r.snapshot().Outputs) > 0 {
-		<-r.handled // With outputs, that is reported after the ack.
-	}
-	return r.snapshot()
 }
 
 func (r *recorder) snapshot() Result {

@@ -1,7 +1,7 @@
 // Package spillwaytest tests a handler under your real settings and options, with no broker and no waiting.
 //
 // A message goes through the code that handles it in production, as a preset.Subscriber would deliver it.
-// Only the broker and the clock are stand-ins.
+// Only the broker and the clock are stand-ins. [Kit.Run] follows one message to its end, and [Kit.Story] runs your router on several.
 package spillwaytest
 
 import (
@@ -13,7 +13,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/bridge"
-	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
 )
@@ -47,7 +46,7 @@ type Result struct {
 	Kind        recoverer.Kind
 	Destination string
 
-	// Calls is how often the handler ran. Attempts is how many of those were charged to the message:
+	// Calls is how often the handler ran, which it does not if middleware such as the inbox skips it. Attempts is how many tries were charged to the message:
 	// a call that meets an outage is not, nor are those of a delivery that ends in a requeue.
 	Calls, Attempts int
 	// Waits holds the time between each call and the next, whether it is spent in the process or in the broker.
@@ -66,7 +65,7 @@ func (k Kit) Run(handler message.HandlerFunc, msg *message.Message) (Result, err
 	if handler == nil || msg == nil {
 		return Result{}, errors.New("a run needs a handler and a message")
 	}
-	subscription, err := bridge.NewSubscription(k.Settings, k.Options, cmp.Or(k.Queue, "work"))
+	subscription, err := k.describe(cmp.Or(k.Queue, "work"))
 	if err != nil {
 		return Result{}, err
 	}
@@ -89,25 +88,53 @@ func (k Kit) run(subscription bridge.Subscription, handler message.HandlerFunc, 
 	ctx, stop := context.WithCancelCause(msg.Context())
 	defer stop(nil)
 
-	config := subscription.Pipeline
+	config, queue := subscription.Pipeline, subscription.Plan.Queue
 	policy, own := config.ByHandler[k.Handler]
 	if !own {
 		policy = config.Policy
 	}
-	clock := &clock{now: time.Now()}
-	recorder := newRecorder(policy, clock, stop)
-	config.Policy, config.ByHandler, config.Clock = recorder.observing(policy), nil, clock
-	broker := newBroker(subscription, clock)
+	recorder := newRecorder(policy, stop)
+	config.Policy, config.ByHandler = observedBy(policy, recorder.observe), nil
+	subscription.Prefetch = 1 // A batch need not wait for a second message.
+	b := newBroker(ctx, config, func(string) (bridge.Subscription, error) { return subscription, nil })
+	recorder.clock = b.clock
 
+	outputs := queue + ".outputs"
 	router := message.NewDefaultRouter(nil)
-	router.AddMiddleware(broker.noteReturn, pipeline.New(config).Middleware, recorder.middleware)
+	router.AddMiddleware(b.middleware, recorder.limitAttempts)
 	router.AddMiddleware(k.Middleware...)
-	router.AddHandler(k.Handler, subscription.Plan.Queue, broker, "outputs", recorder, handler)
+	router.AddMiddleware(recorder.countCalls)
+	router.AddHandler(k.Handler, queue, subscriber{broker: b}, outputs, publisher{b}, handler)
 	closed := make(chan error)
 	go func() { closed <- router.Run(context.Background()) }()
 	<-router.Running()
 
-	err := broker.deliverUntilAcked(ctx, msg)
+	_ = publisher{b}.Publish(queue, msg.Copy()) // It cannot fail.
+	err := b.runUntilSettled()
 	err = errors.Join(err, router.Close(), <-closed)
-	return recorder.finish(), err
+	result := recorder.snapshot()
+	result.Outputs = b.published[outputs]
+	return result, err
+}
+
+// runUntilSettled lets time pass until the only queue is empty. It returns the cause if the broker's context ends first.
+func (b *broker) runUntilSettled() error {
+	for {
+		changed, ok := b.awaitRest(b.ctx.Done())
+		if !ok || b.ctx.Err() != nil {
+			return context.Cause(b.ctx)
+		}
+		b.mu.Lock()
+		settled := len(b.queues[0].pending()) == 0
+		b.mu.Unlock()
+		if settled {
+			return nil
+		}
+		if !b.clock.step(time.Time{}) {
+			select {
+			case <-changed:
+			case <-b.ctx.Done():
+			}
+		}
+	}
 }

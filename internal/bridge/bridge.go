@@ -18,7 +18,8 @@ type Subscription struct {
 	Pipeline pipeline.Config
 	Plan     *topology.Plan
 	// OrderBy is nil unless the queue is ordered by key.
-	OrderBy func(*message.Message) string
+	OrderBy               func(*message.Message) string
+	Concurrency, Prefetch int
 }
 
 // NewSubscription checks a preset.Settings and a []preset.Option as preset.New does, and needs no broker.

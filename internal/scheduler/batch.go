@@ -103,7 +103,7 @@ func (m *machine) startDueBatch(q *Queue) bool {
 // startAwaitedBatch starts a batch before its wait is over, if no message is on its way to join and others wait for the batch to end.
 // The caller has found a free slot, and nothing else to start.
 func (m *machine) startAwaitedBatch(q *Queue) bool {
-	if len(q.batches) == 0 || q.count[Dispatched]+q.count[Running]+q.count[Settling]+q.count[Moving] > q.runningBatches {
+	if len(q.batches) == 0 || q.underWay() > q.runningBatches {
 		return false
 	}
 	for _, b := range q.batches {

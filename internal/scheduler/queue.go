@@ -76,6 +76,11 @@ func (q *Queue) size() (jobs int) {
 	return jobs
 }
 
+// underWay counts the jobs whose next event will come by itself. A batch counts once.
+func (q *Queue) underWay() int {
+	return q.count[Dispatched] + q.count[Running] + q.count[Settling] + q.count[Moving]
+}
+
 func (q *Queue) limitFor(h *Handler) *rateLimit {
 	if q.orders.limit.perSecond > 0 {
 		return &q.orders.limit

@@ -19,6 +19,8 @@ type Scheduler struct {
 	tickAt     time.Time
 	stopTimer  func() bool
 	announcing bool
+	// nextEvent is nil unless somebody waits for that.
+	nextEvent chan struct{}
 }
 
 // New returns a Scheduler. onOverdue may be nil, and may call the Scheduler.
@@ -71,6 +73,10 @@ func (s *Scheduler) unlockAndTake(take bool) (taken Carrier) {
 			close(q.changed)
 			q.changed = nil
 		}
+	}
+	if s.nextEvent != nil {
+		close(s.nextEvent)
+		s.nextEvent = nil
 	}
 	clear(out.dispatched)
 	clear(out.woken)
@@ -153,6 +159,16 @@ func (s *Scheduler) Status() []Status {
 		all[i] = s.status(q)
 	}
 	return all
+}
+
+// AtRest reports whether every message waits for time to pass, for a verdict or for an order. The channel is closed at the next event.
+func (s *Scheduler) AtRest() (_ bool, changed <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.nextEvent == nil {
+		s.nextEvent = make(chan struct{})
+	}
+	return !slices.ContainsFunc(s.queues, func(q *Queue) bool { return q.underWay() > 0 }), s.nextEvent
 }
 
 // PauseQueue stops or restarts the calls for the queues of this name, also for those that are yet to be added.

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"database/sql"
 	"fmt"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/sqlstore"
 )
 
 const (
@@ -36,11 +36,16 @@ type Config struct {
 	// Isolation is the level of each transaction. The default is the database's.
 	Isolation sql.IsolationLevel
 
+	// ID, if set, returns what makes two messages the same, such as an order's number. It comes before the UUID,
+	// which is used if it returns "". It must give every delivery of a message the same ID.
+	ID func(msg *message.Message) string
+
 	// FallbackID, if set, returns the ID of a message that has neither a UUID nor an AMQP message-id,
 	// or "" if it finds none. It must give every delivery of a message the same ID.
 	FallbackID func(msg *message.Message) string
 
-	// Logger, if set, is told of each duplicate at level Debug, and of a clean-up that failed at level Error.
+	// Logger is told of each duplicate at level Debug, and at level Error of a long wait for a lock and of a clean-up that failed.
+	// If it is nil, what concerns a message goes to the logger of the middleware that retries it.
 	Logger watermill.LoggerAdapter
 }
 
@@ -49,22 +54,20 @@ func (c Config) Schema() (string, error) {
 	if err := c.validate(); err != nil {
 		return "", err
 	}
-	return strings.Join(c.statements().create, ";\n") + ";\n", nil
+	return sqlstore.Script(c.statements().create), nil
 }
 
-func (c Config) tableName() string        { return cmp.Or(c.Table, defaultTable) }
+func (c Config) table() sqlstore.Table {
+	return sqlstore.Table{Dialect: string(c.Dialect), Name: cmp.Or(c.Table, defaultTable)}
+}
+
 func (c Config) retention() time.Duration { return cmp.Or(c.Retention, defaultRetention) }
 
-// tablePattern leaves room for the index's suffix within PostgreSQL's 63 bytes.
-var tablePattern = regexp.MustCompile(`^([a-z0-9_]{1,63}\.)?[a-z0-9_]{1,55}$`)
-
 func (c Config) validate() error {
-	switch _, known := dialects[c.Dialect]; {
-	case !known:
-		return fmt.Errorf("inbox: the Dialect must be inbox.Postgres, inbox.MySQL or inbox.SQLite, not %q", c.Dialect)
-	case !tablePattern.MatchString(c.tableName()):
-		return fmt.Errorf("inbox: the Table must be a name or schema.name, of up to 55 lower-case letters, digits and underscores, not %q", c.Table)
-	case c.retention() < time.Second:
+	if err := c.table().Validate("inbox"); err != nil {
+		return err
+	}
+	if c.retention() < time.Second {
 		return fmt.Errorf("inbox: the Retention must be at least 1s, not %s", c.Retention)
 	}
 	return nil

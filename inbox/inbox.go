@@ -21,9 +21,9 @@ var ErrNoID = errors.New("inbox: the message has no UUID and no message-id, and 
 
 // Inbox records in a table which messages each handler has handled. It is safe for concurrent use.
 type Inbox struct {
-	table      *table
-	fallbackID func(*message.Message) string
-	logger     watermill.LoggerAdapter
+	config Config
+	table  *table
+	logger watermill.LoggerAdapter
 
 	stopCleanup context.CancelFunc
 	cleanup     sync.WaitGroup
@@ -39,20 +39,16 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Inbox, error) {
 		return nil, err
 	}
 	table := newTable(db, config)
-	prepare := table.checkOrCreate
-	if config.SkipCreate {
-		prepare = table.check
-	}
-	if err := prepare(ctx); err != nil {
-		return nil, fmt.Errorf("inbox: table %s, in dialect %s: %w", config.tableName(), config.Dialect, err)
+	if err := table.Prepare(ctx, db, table.sql.create, config.SkipCreate, table.check); err != nil {
+		return nil, fmt.Errorf("inbox: %w", err)
 	}
 
 	logger := cmp.Or[watermill.LoggerAdapter](config.Logger, watermill.NopLogger{})
 	cleanupCtx, stopCleanup := context.WithCancel(context.WithoutCancel(ctx))
 	in := &Inbox{
 		table:       table,
-		fallbackID:  config.FallbackID,
-		logger:      logger.With(watermill.LogFields{"table": config.tableName()}),
+		config:      config,
+		logger:      logger.With(watermill.LogFields{"table": table.Name}),
 		stopCleanup: stopCleanup,
 	}
 	in.cleanup.Go(func() { in.cleanUp(cleanupCtx, min(cleanupInterval, config.retention())) })
@@ -69,54 +65,84 @@ func (in *Inbox) Close() error {
 // Middleware runs each attempt in a transaction, which the handler gets from [Tx]. Add it after the preset's
 // middleware, or after [middleware.Retry], to the router or to single handlers.
 //
-// The transaction records the handler's name and the message's ID: its UUID, else its AMQP message-id,
-// else what Config.FallbackID returns. It is committed if the handler succeeds, together with the messages that the
+// The transaction records the handler's name and the message's ID: what Config.ID returns, else its UUID, else its AMQP
+// message-id, else what Config.FallbackID returns. It is committed if the handler succeeds, together with the messages that the
 // handler returns. After an error, a panic, a nack or the end of the message's context it is rolled back.
 // A handler's own ack is held back until the commit.
 //
 // A duplicate does not reach the handler. It succeeds, and returns the stored messages again with the same UUIDs.
-// If the first delivery is still running, the duplicate waits for its outcome.
+// If the first delivery is still running, the duplicate waits for its outcome. That wait costs no attempt.
+//
+// A [middleware.Batch] has one transaction for each call of its function, which gets no duplicates.
+// Any error rolls that back. After [middleware.BatchErrors], the function is called again with the other messages.
 //
 // While the database is down, errors are marked with [middleware.Unavailable].
 func (in *Inbox) Middleware(h message.HandlerFunc) message.HandlerFunc {
+	var r route
 	return func(msg *message.Message) ([]*message.Message, error) {
-		id := in.idOf(msg)
-		if id == "" {
-			return nil, middleware.Permanent(ErrNoID)
+		e, err := in.newEntry(msg)
+		if err != nil {
+			return nil, middleware.Permanent(err)
 		}
-		a := &txAttempt{
-			inbox: in,
-			msg:   msg,
-			row:   row{handler: message.HandlerNameFromCtx(msg.Context()), messageID: id},
+		if !attempt.IsManual(msg.Context()) {
+			return r.run(msg.Context(), e, h)
 		}
-		if attempt.IsManual(msg.Context()) {
-			return a.runManual(msg.Context(), h)
+		// A second ManualAck, inside the transaction, waits for the handler's verdict and returns any but an ack as an error.
+		outputs, err := r.run(msg.Context(), e, middleware.ManualAck(h))
+		if err == nil {
+			msg.Ack()
 		}
-		return a.run(msg.Context(), h)
+		return outputs, err
 	}
 }
 
+func (in *Inbox) newEntry(msg *message.Message) (*entry, error) {
+	ctx := msg.Context()
+	e := &entry{inbox: in, msg: msg, row: row{handler: message.HandlerNameFromCtx(ctx), messageID: in.idOf(msg)}}
+	if e.row.messageID == "" {
+		return nil, ErrNoID
+	}
+	// The second transaction would wait for the first for ever.
+	if outer := entryIn(ctx); outer != nil && outer.inbox == in && outer.row == e.row {
+		return nil, errAddedTwice
+	}
+	if state := attempt.Enclosing(msg); state != nil && state.Job != nil {
+		e.state = state
+		e.followTrail()
+	}
+	return e, nil
+}
+
 func (in *Inbox) idOf(msg *message.Message) string {
+	if in.config.ID != nil {
+		if id := in.config.ID(msg); id != "" {
+			return id
+		}
+	}
 	if msg.UUID != "" {
 		return msg.UUID
 	}
 	if delivery, _ := preset.DeliveryFromCtx(msg.Context()); delivery.MessageId != "" {
 		return delivery.MessageId
 	}
-	if in.fallbackID != nil {
-		return in.fallbackID(msg)
+	if in.config.FallbackID != nil {
+		return in.config.FallbackID(msg)
 	}
 	return ""
 }
 
-// Tx returns the transaction of the message that ctx belongs to. Leave its Commit and Rollback to the inbox,
+// Tx returns the transaction of the message or the batch that ctx belongs to. Leave its Commit and Rollback to the inbox,
 // and return every error that it gives you.
 //
-// It panics if ctx does not come from a message under [Inbox.Middleware].
+// It panics if ctx does not come from a handler under [Inbox.Middleware].
 func Tx(ctx context.Context) *sql.Tx {
-	a := attemptIn(ctx)
-	if a == nil {
-		panic(errors.New("inbox.Tx: the context has no transaction: it must be that of one message under Inbox.Middleware, and not of a batch"))
+	e := entryIn(ctx)
+	if e == nil {
+		panic(errors.New("inbox.Tx: the context has no transaction: it must be that of a message or a batch under Inbox.Middleware"))
 	}
-	return a.tx.Tx
+	e.usedTx.Store(true)
+	if u := e.unit.Load(); u != nil {
+		return u.tx.Tx
+	}
+	return e.inbox.table.endedTx
 }

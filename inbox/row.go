@@ -5,11 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
-	"strconv"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/spillway/spillway/internal/sqlstore"
 )
 
 // row names one handler's record of one message.
@@ -23,33 +22,17 @@ func (r row) key() []byte {
 	return digest[:]
 }
 
-// label is a name as people see it in the table and the log: in ASCII, which every character set can store, and cut to fit.
-func label(name string) string {
-	const columnSize = 255
-	quoted := strconv.QuoteToASCII(name[:min(len(name), columnSize)])
-	escaped := quoted[1 : len(quoted)-1]
-	return escaped[:min(len(escaped), columnSize)]
-}
-
 // storedOutput is a returned message as JSON. Its texts are bytes, because JSON would replace invalid UTF-8 in a string.
 type storedOutput struct {
-	UUID     []byte        `json:"uuid"`
-	Metadata []storedEntry `json:"metadata"`
-	Payload  []byte        `json:"payload"`
-}
-
-type storedEntry struct {
-	Key   []byte `json:"key"`
-	Value []byte `json:"value"`
+	UUID     []byte            `json:"uuid"`
+	Metadata sqlstore.Metadata `json:"metadata"`
+	Payload  []byte            `json:"payload"`
 }
 
 func encodeOutputs(outputs []*message.Message) ([]byte, error) {
 	stored := make([]storedOutput, len(outputs))
 	for i, output := range outputs {
-		stored[i] = storedOutput{UUID: []byte(output.UUID), Payload: output.Payload}
-		for _, key := range slices.Sorted(maps.Keys(output.Metadata)) {
-			stored[i].Metadata = append(stored[i].Metadata, storedEntry{Key: []byte(key), Value: []byte(output.Metadata[key])})
-		}
+		stored[i] = storedOutput{UUID: []byte(output.UUID), Metadata: sqlstore.MetadataOf(output.Metadata), Payload: output.Payload}
 	}
 	return json.Marshal(stored)
 }
@@ -66,9 +49,7 @@ func decodeOutputs(ctx context.Context, column []byte) ([]*message.Message, erro
 	outputs := make([]*message.Message, len(stored))
 	for i, output := range stored {
 		outputs[i] = message.NewMessageWithContext(ctx, string(output.UUID), output.Payload)
-		for _, entry := range output.Metadata {
-			outputs[i].Metadata.Set(string(entry.Key), string(entry.Value))
-		}
+		output.Metadata.CopyTo(outputs[i])
 	}
 	return outputs, nil
 }

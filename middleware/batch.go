@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,16 +17,13 @@ import (
 	"github.com/spillway/spillway/internal/scheduler"
 )
 
-var errUnderInbox = errors.New("a middleware.Batch handler cannot run under the inbox's middleware, " +
-	"since no message's transaction covers the batch: add the inbox to the other handlers only")
-
 // Batch gives a handler many messages at a time, as for one database call.
 // Each message keeps its own attempts and outcome, and is acked only after its batch has succeeded.
 //
 // A batch fills on Spillway's subscriber, at any concurrency, if the prefetch is at least Size.
 // Watermill's subscriber hands over one message at a time, so its batches hold one.
 //
-// Under the inbox's middleware, every message fails permanently, and the function is not called.
+// Under the inbox's middleware, each call of the function has one transaction, and gets no duplicates.
 type Batch struct {
 	// Size is the most messages in a batch.
 	Size int
@@ -63,10 +61,15 @@ type collector struct {
 
 func (c *collector) add(msg *message.Message) error {
 	ctx := msg.Context()
-	if flow.AttemptsWatched(ctx) {
-		return Permanent(errUnderInbox)
-	}
 	state := cmp.Or(attempt.Enclosing(msg), &unmanaged)
+	this := &member{msg: msg, timeout: flow.TimeLeft(ctx), isUnavailable: state.IsUnavailable}
+	if record := attempt.RecordIn(ctx); record != nil {
+		var joined bool
+		if this.inbox, joined = record.JoinBatch(); !joined {
+			narrowDown(inOwnTransaction(record, c.handle), []*member{this})
+			return this.result()
+		}
+	}
 	c.checkCapacity(state)
 	job := state.Job
 	if job == nil {
@@ -75,7 +78,6 @@ func (c *collector) add(msg *message.Message) error {
 		job.Request(ctx, nil, false, false)
 	}
 
-	this := &member{msg: msg, timeout: flow.TimeLeft(ctx), isUnavailable: state.IsUnavailable}
 	if !job.Collect(ctx, state.Stopping, &c.batching, this, c.run) {
 		return context.Canceled
 	}
@@ -102,5 +104,11 @@ func (c *collector) run(collected []any) {
 	for i, m := range collected {
 		members[i] = m.(*member)
 	}
-	narrowDown(c.handle, members)
+	// Handlers that share a Batch need not share an inbox.
+	for len(members) > 0 {
+		first := members[0]
+		together := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.inbox != first.inbox })
+		members = slices.DeleteFunc(members, func(m *member) bool { return m.inbox == first.inbox })
+		narrowDown(inSharedTransaction(first, c.handle), together)
+	}
 }

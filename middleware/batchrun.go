@@ -28,7 +28,9 @@ type member struct {
 	timeout time.Duration
 	// isUnavailable is the outage classifier of the message's handler, or nil.
 	isUnavailable func(error) bool
-	err           error
+	// inbox is nil, or the one in whose transaction the message is to be handled.
+	inbox any
+	err   error
 }
 
 func (m *member) result() error {
@@ -53,10 +55,16 @@ func narrowDown(h BatchFunc, members []*member) {
 	if len(members) == 0 {
 		return
 	}
-	switch assigned := callAndAssign(h, members); {
+	assigned := callAndAssign(h, members)
+	succeeded := func(m *member) bool { return m.err == nil }
+	failed := func(m *member) bool { return m.err != nil }
+	rolledBack := members[0].inbox != nil && slices.ContainsFunc(members, failed)
+	switch {
+	case assigned && rolledBack && slices.ContainsFunc(members, succeeded):
+		narrowDown(h, slices.DeleteFunc(members, failed))
 	case members[0].isLost():
 		// The call had that message's context, so the failures of the others prove nothing.
-		narrowDown(h, slices.DeleteFunc(members, func(m *member) bool { return m.err == nil }))
+		narrowDown(h, slices.DeleteFunc(members, succeeded))
 	case !assigned:
 		half := len(members) / 2
 		narrowDown(h, members[:half])
@@ -74,8 +82,7 @@ func callAndAssign(h BatchFunc, members []*member) bool {
 	err := markOutage(callBatch(h, members[0], slices.Clone(msgs)), members[0].isUnavailable)
 
 	mark := attempt.MarkOf(err)
-	holdsForAll := err == nil || mark.Directive == attempt.Unavailable || mark.Directive == attempt.Requeue || mark.Directive == attempt.Postponed
-	if named, ok := onlyBatchErrors(err); ok && !holdsForAll && namesOnly(named, msgs) {
+	if named, ok := culpritsIn(err, msgs); ok {
 		for i, m := range members {
 			if m.err = named[msgs[i]]; m.err != nil && mark.Directive != attempt.Unmarked {
 				m.err = mark.On(m.err)
@@ -86,7 +93,18 @@ func callAndAssign(h BatchFunc, members []*member) bool {
 	for _, m := range members {
 		m.err = err
 	}
-	return holdsForAll || len(members) == 1
+	return holdsForAll(err) || len(members) == 1
+}
+
+func holdsForAll(err error) bool {
+	directive := attempt.MarkOf(err).Directive
+	return err == nil || directive == attempt.Unavailable || directive == attempt.Requeue || directive == attempt.Postponed
+}
+
+// culpritsIn returns the errors of single messages, if that is all that err says.
+func culpritsIn(err error, msgs []*message.Message) (BatchErrors, bool) {
+	named, ok := onlyBatchErrors(err)
+	return named, ok && !holdsForAll(err) && namesOnly(named, msgs)
 }
 
 // markOutage asks the classifier now. Left to each message's own attempt, that would come after all the halving.

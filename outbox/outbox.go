@@ -35,7 +35,7 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Outbox, error) {
 		return nil, err
 	}
 	t := newTable(db, config.table())
-	if err := t.Prepare(ctx, config.SkipCreate, t.check, t.create); err != nil {
+	if err := t.Prepare(ctx, db, schemaOf(t.Table), config.SkipCreate, t.check); err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
 	box := &Outbox{table: t, orderBy: config.OrderBy, logger: config.Logger, stored: make(chan struct{}, 1)}

@@ -46,7 +46,7 @@ func (t *table) sql(template string) string {
 // querier is a *sql.DB or a *sql.Tx.
 type querier interface {
 	Tx
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	sqlstore.Querier
 }
 
 // step is a few statements in a row. Each must be safe without those that follow it.
@@ -62,18 +62,12 @@ func (t *table) run(ctx context.Context, work func(step) error) error {
 		return t.runPlain(ctx, work)
 	}
 	return t.runPlain(ctx, func(s step) error {
-		tx, err := t.db.BeginTx(s.ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }()
-		if _, err := tx.ExecContext(s.ctx, planByIndex); err != nil {
-			return err
-		}
-		if err := work(step{s.ctx, t, tx}); err != nil {
-			return err
-		}
-		return tx.Commit()
+		return sqlstore.Transact(s.ctx, t.db, sql.LevelReadCommitted, func(tx *sql.Tx) error {
+			if _, err := tx.ExecContext(s.ctx, planByIndex); err != nil {
+				return err
+			}
+			return work(step{s.ctx, t, tx})
+		})
 	})
 }
 
@@ -81,11 +75,7 @@ func (t *table) run(ctx context.Context, work func(step) error) error {
 func (t *table) runPlain(ctx context.Context, work func(step) error) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if err := t.writer.Acquire(ctx); err != nil {
-		return err
-	}
-	defer t.writer.Release()
-	return work(step{ctx, t, t.db})
+	return t.writer.Do(ctx, func() error { return work(step{ctx, t, t.db}) })
 }
 
 func (s step) exec(statement string, args ...any) (affected int64, err error) {
@@ -98,17 +88,7 @@ func (s step) exec(statement string, args ...any) (affected int64, err error) {
 
 // query calls scan for each row.
 func (s step) query(scan func(*sql.Rows) error, statement string, args ...any) error {
-	rows, err := s.QueryContext(s.ctx, statement, args...)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = rows.Close() }()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return sqlstore.Query(s.ctx, s.querier, scan, statement, args...)
 }
 
 func (s step) queryIDs(statement string, args ...any) (ids []int64, err error) {
@@ -165,39 +145,22 @@ func (s step) change(template string, from state, ids []int64, args ...any) ([]i
 	return ids, s.changeLocked(template, from, ids, args...)
 }
 
-// transact calls work in a transaction, and rolls back what work has not committed.
-func (t *table) transact(ctx context.Context, work func(*sql.Tx) error) error {
-	if err := t.writer.Acquire(ctx); err != nil {
-		return err
-	}
-	defer t.writer.Release()
-	tx, err := t.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
-	return work(tx)
-}
-
-func (t *table) create(ctx context.Context) error {
-	return t.transact(ctx, func(tx *sql.Tx) error {
-		for _, statement := range schemaOf(t.Table) {
-			if _, err := tx.ExecContext(ctx, statement); err != nil {
-				return err
-			}
-		}
-		return tx.Commit()
-	})
-}
-
 // check returns nil if the tables are there, and do all that the outbox relies on.
 func (t *table) check(ctx context.Context) error {
 	const never = 100 * 365 * 24 * time.Hour
 	trial := newRow{Message: message.NewMessage(watermill.NewUUID(), nil), topic: "spillway.trial", metadata: []byte("[]"), wait: never}
-	if err := t.transact(ctx, func(tx *sql.Tx) error { return t.insert(ctx, tx, []newRow{trial}) }); err != nil {
+	err := t.writer.Do(ctx, func() error {
+		tx, err := t.db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		return t.insert(ctx, tx, []newRow{trial})
+	})
+	if err != nil {
 		return err
 	}
-	err := t.runPlain(ctx, func(s step) error {
+	err = t.runPlain(ctx, func(s step) error {
 		kept, err := t.cancel(s.ctx, t.db, trial.UUID)
 		if kept {
 			return errors.New("a rollback does not undo a write to it")

@@ -68,8 +68,10 @@ func (r *Round) Run(s *State, try Try) (produced []*message.Message, err error) 
 			if ruling == scheduler.MakeWay {
 				return nil, errors.Join(ErrFailedProbe, err)
 			}
-			if mark.Directive == Postponed && !s.backOff(mark.After, scheduler.Postponed) {
-				return nil, Interruption(err)
+			if mark.Directive == Postponed {
+				if s.Postponements++; !s.backOff(mark.After, scheduler.Postponed) {
+					return nil, Interruption(err)
+				}
 			}
 			continue
 		}

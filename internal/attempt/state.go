@@ -21,6 +21,8 @@ type State struct {
 	// Attempts counts the handler's calls, and InRound those of the current round. Both include earlier deliveries.
 	Attempts, InRound int
 	FirstFailedAt     time.Time
+	// Postponements counts this delivery's calls that were postponed, and so are not among those.
+	Postponements int
 	// ProbedAt is when the message last failed as the probe of an outage, and CanMakeWay whether others can get ahead of it.
 	ProbedAt   time.Time
 	CanMakeWay bool

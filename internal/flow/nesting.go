@@ -28,9 +28,3 @@ func NoteAttempts(ctx context.Context, msg *message.Message) {
 		watch.seen.Store(true)
 	}
 }
-
-// AttemptsWatched reports whether the handler that ctx belongs to runs inside middleware that has called WatchAttempts.
-func AttemptsWatched(ctx context.Context) bool {
-	watch, ok := ctx.Value(attemptWatchKey{}).(*attemptWatch)
-	return ok && watch.handler == message.HandlerNameFromCtx(ctx)
-}

@@ -63,6 +63,7 @@ type Delivery struct {
 	retries, setAside int
 	timedOut          bool
 	outputs           outputs
+	commit            atomic.Pointer[commit]
 	failures          requeuedFailures
 }
 

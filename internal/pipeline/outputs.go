@@ -194,6 +194,10 @@ func (d *Delivery) retryPublish(firstErr error, publish func() error) error {
 
 // decideFailedOutputs parks an input that would go back to its queue but is acked already, and so would be lost with its outputs.
 func (d *Delivery) decideFailedOutputs(s *attempt.State, err error) attempt.Event {
+	if keepErr := d.keepRecord(); keepErr != nil {
+		// Parked, the input could outlast its record, and be handled a second time.
+		err = attempt.Requeue.On(errors.Join(err, keepErr))
+	}
 	event := d.handler.recovery.Decide(s, err)
 	goesBack := event.Outcome == recoverer.Requeued || event.Outcome == recoverer.Interrupted
 	if !goesBack || !flow.Closed(d.Message.Acked()) {

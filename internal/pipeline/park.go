@@ -109,7 +109,7 @@ func (d *Delivery) park(ctx context.Context, to topology.Endpoint, outcome recov
 
 // move makes a copy of the delivery. The next message need not wait for its confirm.
 func (d *Delivery) move(ctx context.Context, c mover.Copy) (dropped string, _ error) {
-	c.Of, c.Sent, c.Edit = &d.Raw, d.sent, d.withTraceHeaders(c.Edit)
+	c.Of, c.Sent, c.Edit = &d.Raw, d.sent, d.withTraceHeaders(d.withCommitHeader(c.Edit))
 	if d.claimed.Load() {
 		c.Sent = d.Job.Move
 	}

@@ -3,6 +3,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"regexp"
 	"strings"
@@ -38,9 +39,12 @@ func (t Table) Validate(pkg string) error {
 
 var tableMarker = regexp.MustCompile(`\{table(_[a-z]+)?\}`)
 
-// Fill completes a statement. {schema} becomes the quoted schema with its dot, or nothing; {table} the quoted name;
-// and {table_suffix} the same with that suffix. On PostgreSQL, each ? becomes a numbered parameter.
-func (t Table) Fill(statement string) string {
+// Fill completes a statement, with Names and Number.
+func (t Table) Fill(statement string) string { return t.Number(t.Names(statement)) }
+
+// Names replaces {schema} with the quoted schema and its dot, or nothing; {table} with
+// the quoted name; and {table_suffix} with the same and that suffix.
+func (t Table) Names(statement string) string {
 	quote := `"`
 	if t.Dialect == MySQL {
 		quote = "`"
@@ -50,8 +54,7 @@ func (t Table) Fill(statement string) string {
 		schema, name = quote+before+quote+".", after
 	}
 	statement = strings.ReplaceAll(statement, "{schema}", schema)
-	statement = tableMarker.ReplaceAllString(statement, quote+name+"${1}"+quote)
-	return t.Number(statement)
+	return tableMarker.ReplaceAllString(statement, quote+name+"${1}"+quote)
 }
 
 // Number gives the ? parameters of a statement the form that the dialect wants.
@@ -72,13 +75,13 @@ func (t Table) Number(statement string) string {
 // Script joins statements, for a migration.
 func Script(statements []string) string { return strings.Join(statements, ";\n") + ";\n" }
 
-// Prepare returns nil once check does. It calls create, unless skipCreate is set, only if check fails at first:
+// Prepare returns nil once check does. It runs the schema, unless skipCreate is set, only if check fails at first:
 // DDL takes locks, and needs more privileges.
-func (t Table) Prepare(ctx context.Context, skipCreate bool, check, create func(context.Context) error) error {
+func (t Table) Prepare(ctx context.Context, db *sql.DB, schema []string, skipCreate bool, check func(context.Context) error) error {
 	err := check(ctx)
 	if err != nil && !skipCreate {
 		// This can fail only because another process was first, so the check has the last word.
-		createErr := create(ctx)
+		createErr := WriterOf(db, t.Dialect).Do(ctx, func() error { return runAll(ctx, db, schema) })
 		if err = check(ctx); err != nil && createErr != nil {
 			err = fmt.Errorf("cannot create it: %w", createErr)
 		}

@@ -44,3 +44,12 @@ func (w *Writer) Release() {
 		w.lock.Release(1)
 	}
 }
+
+// Do calls work with the lock.
+func (w *Writer) Do(ctx context.Context, work func() error) error {
+	if err := w.Acquire(ctx); err != nil {
+		return err
+	}
+	defer w.Release()
+	return work()
+}

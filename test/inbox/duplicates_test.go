@@ -84,6 +84,17 @@ func TestDuplicates(t *testing.T) {
 			require.ErrorIs(f, f.fail(f.wrap(charge), f.newMessage(""), permanent), inbox.ErrNoID)
 		},
 
+		"are told by a function of the message, ahead of the UUID": func(f *fixture) {
+			h := f.open(inbox.Config{ID: func(msg *message.Message) string { return msg.Metadata["order"] }}).Middleware(charge)
+			for _, delivery := range [][2]string{{"a", "7"}, {"b", "7"}, {"a", "8"}, {"c", ""}, {"c", ""}} {
+				msg := f.newMessage(delivery[0])
+				msg.Metadata.Set("order", delivery[1])
+				_, err := h(msg)
+				require.NoError(f, err)
+			}
+			f.requireCharges(3)
+		},
+
 		"fail permanently if the stored outputs are damaged": func(f *fixture) {
 			h := f.wrap(charge)
 			f.deliver(h, "a")

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"runtime"
 	"testing"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
@@ -106,9 +105,11 @@ func TestAttemptIsRolledBack(t *testing.T) {
 				f.Skip("the limit is a gigabyte")
 			}
 			once := f.open(inbox.Config{})
+			var limit int
+			require.NoError(f, f.db.QueryRow("SELECT @@max_allowed_packet").Scan(&limit))
 			_ = f.fail(once.Middleware(func(msg *message.Message) ([]*message.Message, error) {
 				outputs, err := charge(msg)
-				return append(outputs, message.NewMessage("large", make([]byte, 16<<20))), err
+				return append(outputs, message.NewMessage("large", make([]byte, limit))), err
 			}), f.newMessage("a"), unmarked)
 			f.requireRolledBack(once)
 		},
@@ -130,16 +131,6 @@ func TestMisuseFailsClearly(t *testing.T) {
 			once := f.open(inbox.Config{})
 			h := once.Middleware(middleware.Retry{}.Middleware(charge))
 			require.ErrorContains(f, f.fail(h, f.newMessage("a"), permanent), "must be added after")
-			f.requireRolledBack(once)
-		},
-		"the middleware around a batch": func(f *fixture) {
-			batch := middleware.Batch{Size: 1, Wait: time.Second}.Handler(func(_ context.Context, msgs []*message.Message) error {
-				_, err := charge(msgs[0])
-				return err
-			})
-			once := f.open(inbox.Config{})
-			h := once.Middleware(func(msg *message.Message) ([]*message.Message, error) { return nil, batch(msg) })
-			require.ErrorContains(f, f.fail(h, f.newMessage("a"), permanent), "add the inbox to the other handlers only")
 			f.requireRolledBack(once)
 		},
 		"a transaction that is kept": func(f *fixture) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -25,7 +26,7 @@ func TestMain(m *testing.M) {
 	if job := os.Getenv(serviceEnv); job != "" {
 		runService(job)
 	}
-	testbroker.Main(m)
+	testdb.Main(m)
 }
 
 var errDeclined = errors.New("declined")
@@ -46,25 +47,27 @@ type suite map[string]func(*fixture)
 // run runs each behaviour on each kind of database. They take turns, so one may kill its server if it starts it again.
 func (s suite) run(t *testing.T) {
 	t.Parallel()
-	runAll := func(t *testing.T, dialect inbox.Dialect, server *testdb.Server) {
+	testdb.Each(t, func(t *testing.T, kind testdb.Kind) {
 		for name, behaviour := range s {
-			t.Run(name, func(t *testing.T) { behaviour(newFixture(t, dialect, server)) })
+			t.Run(name, func(t *testing.T) { behaviour(newFixture(t, kind)) })
 		}
-	}
-	t.Run("sqlite", func(t *testing.T) { runAll(t, inbox.SQLite, nil) })
-	t.Run("postgres", func(t *testing.T) { runAll(t, inbox.Postgres, testdb.Private(t, testdb.Postgres)) })
-	t.Run("mariadb", func(t *testing.T) { runAll(t, inbox.MySQL, testdb.Private(t, testdb.MariaDB)) })
+	})
 }
 
-func newFixture(t *testing.T, dialect inbox.Dialect, server *testdb.Server) *fixture {
-	f := &fixture{T: t, dialect: dialect, server: server}
-	if server == nil {
-		f.database = testdb.SQLite(t)
-	} else {
-		var err error
-		f.database, err = server.NewDatabase()
-		require.NoError(t, err)
-	}
+// runTogether is run for behaviours that spend their time waiting, and leave the server as it is.
+func (s suite) runTogether(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, kind testdb.Kind) {
+		var running sync.WaitGroup
+		for name, behaviour := range s {
+			running.Go(func() { t.Run(name, func(t *testing.T) { behaviour(newFixture(t, kind)) }) })
+		}
+		running.Wait()
+	})
+}
+
+func newFixture(t *testing.T, kind testdb.Kind) *fixture {
+	f := &fixture{T: t, dialect: inbox.Dialect(kind.Dialect), server: kind.Server, database: kind.NewDatabase(t)}
 	f.db = f.database.Open(t)
 	f.exec("CREATE TABLE charges (name varchar(100), receipt varchar(100))")
 	return f

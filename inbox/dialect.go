@@ -98,7 +98,7 @@ var dialects = map[Dialect]statements{
 			WHERE message_key IN ({list}) AND expires_at < utc_timestamp(6)`,
 
 		limitSession: `SET @spillway_lock_wait = @@innodb_lock_wait_timeout, @spillway_idle = @@wait_timeout,
-			innodb_lock_wait_timeout = 1, wait_timeout = least(@@wait_timeout, {idle})`,
+			innodb_lock_wait_timeout = 1, wait_timeout = CAST(least(@@wait_timeout, {idle}) AS UNSIGNED)`,
 		endLockLimit:   `SET innodb_lock_wait_timeout = @spillway_lock_wait`,
 		restoreSession: `SET innodb_lock_wait_timeout = @spillway_lock_wait, wait_timeout = @spillway_idle`,
 		tryLock:        `SELECT 1 FROM {schema}{table} WHERE message_key = ? FOR UPDATE NOWAIT`,

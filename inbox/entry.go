@@ -12,6 +12,7 @@ import (
 
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/internal/sqlstore"
 	"github.com/spillway/spillway/middleware"
@@ -129,6 +130,14 @@ func (e *entry) restoreOutputs(ctx context.Context) ([]*message.Message, error) 
 	e.noteCommit(ctx, outputs)
 	e.resumeExpiry(ctx)
 	return outputs, nil
+}
+
+// header reads the delivery, since the preset keeps its own headers out of the metadata.
+func (e *entry) header(name string) string {
+	if raw := pipeline.RawFrom(e.msg.Context()); raw != nil {
+		return header.String(raw.Headers[name])
+	}
+	return ""
 }
 
 func (e *entry) logger() watermill.LoggerAdapter {

@@ -25,7 +25,7 @@ var errCameBack = errors.New("inbox: this is the handler's own copy of a message
 func (e *entry) followTrail() {
 	metadata := e.msg.Metadata
 	topic := message.SubscribeTopicFromCtx(e.msg.Context())
-	own, history := shortDigest(e.row.handler, topic, e.row.messageID)+".", metadata[header.HistoryName]
+	own, history := shortDigest(e.row.handler, topic, e.row.messageID)+".", e.header(header.HistoryName)
 	replays := shortDigest(history)
 
 	trail := strings.Fields(metadata[header.InboxTrail])

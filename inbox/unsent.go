@@ -42,7 +42,7 @@ func (e *entry) noteNoCommit() {
 	}
 }
 
-func (e *entry) wasParkedAfterCommit() bool { return e.msg.Metadata[header.Committed] != "" }
+func (e *entry) wasParkedAfterCommit() bool { return e.header(header.Committed) != "" }
 
 // resumeExpiry gives the row of such a message the ordinary retention, now that the message is back.
 func (e *entry) resumeExpiry(ctx context.Context) {
@@ -65,7 +65,7 @@ func (e *entry) setExpiry(ctx context.Context, after time.Duration) error {
 }
 
 func (e *entry) noteIgnoredEdit() {
-	if history := e.msg.Metadata[header.HistoryName]; header.ReadHistory(map[string]any{header.HistoryName: history}).Edited {
+	if header.ReadHistory(map[string]any{header.HistoryName: e.header(header.HistoryName)}).Edited {
 		e.logger().Error("An edited message is skipped as a duplicate", errEditIgnored, e.logFields())
 	}
 }

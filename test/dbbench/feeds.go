@@ -96,17 +96,11 @@ func fromBroker(ctx context.Context, s *servers, messages []*message.Message, co
 
 // fill leaves the messages in a new queue, as persistent and confirmed.
 func fill(ctx context.Context, broker *amqp091.Connection, messages []*message.Message) error {
-	channel, err := broker.Channel()
+	channel, err := openEmptyQueue(broker)
 	if err != nil {
 		return err
 	}
 	defer channel.Close()
-	if _, err := channel.QueueDelete(queue, false, false, false); err != nil {
-		return err
-	}
-	if _, err := channel.QueueDeclare(queue, true, false, false, false, nil); err != nil {
-		return err
-	}
 	if err := channel.Confirm(false); err != nil {
 		return err
 	}
@@ -122,4 +116,16 @@ func fill(ctx context.Context, broker *amqp091.Connection, messages []*message.M
 	}
 	_, err = last.WaitContext(ctx)
 	return err
+}
+
+// openEmptyQueue makes the queue anew. An error closes the channel.
+func openEmptyQueue(broker *amqp091.Connection) (*amqp091.Channel, error) {
+	channel, err := broker.Channel()
+	if err == nil {
+		_, err = channel.QueueDelete(queue, false, false, false)
+	}
+	if err == nil {
+		_, err = channel.QueueDeclare(queue, true, false, false, false, nil)
+	}
+	return channel, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spillway/spillway/inbox"
 	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/outbox"
 )
 
 const createCharges = `CREATE TABLE charges (id bigserial PRIMARY KEY, message_id text NOT NULL, body bytea NOT NULL)`
@@ -56,12 +57,20 @@ func inInboxWithOutput(_ *sql.DB, once *inbox.Inbox) message.HandlerFunc {
 
 // inBatches inserts a batch in one statement, which is its own transaction.
 func inBatches(db *sql.DB, _ *inbox.Inbox) message.HandlerFunc {
+	return batchesThrough(func(context.Context) outbox.Tx { return db })
+}
+
+func inInboxInBatches(_ *sql.DB, once *inbox.Inbox) message.HandlerFunc {
+	return once.Middleware(batchesThrough(func(ctx context.Context) outbox.Tx { return inbox.Tx(ctx) }))
+}
+
+func batchesThrough(txOf func(context.Context) outbox.Tx) message.HandlerFunc {
 	h := middleware.Batch{Size: 100, Wait: 50 * time.Millisecond}.Handler(func(ctx context.Context, msgs []*message.Message) error {
 		ids, bodies := make([]string, len(msgs)), make([][]byte, len(msgs))
 		for i, msg := range msgs {
 			ids[i], bodies[i] = msg.UUID, msg.Payload
 		}
-		_, err := db.ExecContext(ctx, `INSERT INTO charges (message_id, body) SELECT * FROM unnest($1::text[], $2::bytea[])`, ids, bodies)
+		_, err := txOf(ctx).ExecContext(ctx, `INSERT INTO charges (message_id, body) SELECT * FROM unnest($1::text[], $2::bytea[])`, ids, bodies)
 		return err
 	})
 	return func(msg *message.Message) ([]*message.Message, error) { return nil, h(msg) }

@@ -25,6 +25,7 @@ type servers struct {
 	node     *testbroker.Node
 	broker   *amqp091.Connection
 	postgres *testdb.Server
+	dsn      string
 	db       *sql.DB
 	once     *inbox.Inbox
 	versions string
@@ -59,6 +60,7 @@ func (s *servers) startDatabase() (err error) {
 	if s.db, err = sql.Open(database.Driver, database.DSN); err != nil {
 		return err
 	}
+	s.dsn = database.DSN
 	s.db.SetMaxIdleConns(32)
 	if _, err := s.db.Exec(createCharges); err != nil {
 		return err
@@ -77,30 +79,33 @@ func (s *servers) remove() {
 	}
 }
 
-// measure returns the messages a second of one run, on empty tables.
-func (s *servers) measure(v variant, count int) (float64, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), runTimeout)
-	defer cancel()
-	if _, err := s.db.ExecContext(ctx, "TRUNCATE charges, spillway_inbox"); err != nil {
-		return 0, err
-	}
+func newMessages(ctx context.Context, count int) []*message.Message {
 	messages := make([]*message.Message, count)
 	for i := range messages {
 		messages[i] = message.NewMessageWithContext(ctx, watermill.NewUUID(), make([]byte, bodySize))
 	}
+	return messages
+}
 
-	took, err := v.feed(ctx, s, messages, v.concurrency, v.handler(s.db, s.once))
-	if err != nil {
-		return 0, err
-	}
+// handling times a handler that inserts a row for each message, on empty tables.
+func handling(feed feed, concurrency int, handler newHandler) measure {
+	return func(ctx context.Context, s *servers, count int) (result, error) {
+		if _, err := s.db.ExecContext(ctx, "TRUNCATE charges, spillway_inbox"); err != nil {
+			return result{}, err
+		}
+		took, err := feed(ctx, s, newMessages(ctx, count), concurrency, handler(s.db, s.once))
+		if err != nil {
+			return result{}, err
+		}
 
-	// The database has the last word on whether the work was done.
-	var rows, distinct int
-	if err := s.db.QueryRowContext(ctx, "SELECT count(*), count(DISTINCT message_id) FROM charges").Scan(&rows, &distinct); err != nil {
-		return 0, err
+		// The database has the last word on whether the work was done.
+		var rows, distinct int
+		if err := s.db.QueryRowContext(ctx, "SELECT count(*), count(DISTINCT message_id) FROM charges").Scan(&rows, &distinct); err != nil {
+			return result{}, err
+		}
+		if rows != count || distinct != count {
+			return result{}, fmt.Errorf("%d messages left %d rows, of which %d differ", count, rows, distinct)
+		}
+		return result{rate: float64(count) / took.Seconds()}, nil
 	}
-	if rows != count || distinct != count {
-		return 0, fmt.Errorf("%d messages left %d rows, of which %d differ", count, rows, distinct)
-	}
-	return float64(count) / took.Seconds(), nil
 }

@@ -32,12 +32,18 @@ func (k Kind) NewDatabase(t testing.TB) Database {
 type sharedServer struct {
 	engine  Engine
 	dialect string
+	// noSync is the option not to wait for the disk. A kill of the process still loses no commit.
+	noSync string
 	// inUse is held by one test at a time.
 	inUse  sync.Mutex
 	server *Server
 }
 
-var shared = []*sharedServer{{engine: Postgres, dialect: "postgres"}, {engine: MariaDB, dialect: "mysql"}, {engine: MySQL, dialect: "mysql"}}
+var shared = []*sharedServer{
+	{engine: Postgres, dialect: "postgres", noSync: "--fsync=off"},
+	{engine: MariaDB, dialect: "mysql", noSync: "--innodb-flush-log-at-trx-commit=2"},
+	{engine: MySQL, dialect: "mysql", noSync: "--innodb-flush-log-at-trx-commit=2"},
+}
 
 // Each runs test on each kind of database, side by side, and on the servers only if AllEnv is set. The package must use [Main].
 // A test has its server alone, so it may kill the server if it starts it again.
@@ -57,7 +63,7 @@ func Each(t *testing.T, test func(*testing.T, Kind)) {
 				t.Cleanup(s.inUse.Unlock)
 				if s.server == nil {
 					var err error
-					s.server, err = Start(s.engine)
+					s.server, err = Start(s.engine, s.noSync)
 					require.NoError(t, err)
 				}
 				test(t, Kind{Name: s.engine.name, Dialect: s.dialect, Server: s.server})

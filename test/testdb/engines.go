@@ -94,7 +94,7 @@ var MySQL = Engine{
 		return commands{
 			install: slices.Concat(both, []string{"--initialize-insecure"}),
 			serve: slices.Concat(both, []string{
-				"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(port), "--mysqlx=off", "--performance-schema=off", "--max-allowed-packet=16M",
+				"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(port), "--mysqlx=off", "--skip-log-bin", "--performance-schema=off", "--max-allowed-packet=16M",
 				"--socket=" + filepath.Join(dir, "server.sock"), "--pid-file=" + filepath.Join(dir, "server.pid"),
 			}),
 		}, nil

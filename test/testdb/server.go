@@ -23,7 +23,7 @@ const (
 )
 
 // Server is a private database server on loopback. It dies with the process that started it.
-// Its settings are the defaults, so a commit waits for the disk.
+// With the default settings, a commit waits for the disk.
 type Server struct {
 	// Port is its TCP port on 127.0.0.1.
 	Port int
@@ -34,14 +34,15 @@ type Server struct {
 	process  *testbroker.Process
 }
 
-// Start creates a server's data in a temporary directory, and boots it.
-func Start(engine Engine) (*Server, error) {
+// Start creates a server's data in a temporary directory, and boots it with these further options.
+func Start(engine Engine, options ...string) (*Server, error) {
 	dir, err := os.MkdirTemp("", "spillway-"+engine.name+"-")
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{Port: testbroker.FreePort(), engine: engine, dir: dir}
 	if err = s.install(); err == nil {
+		s.commands.serve = append(s.commands.serve, options...)
 		err = s.Start()
 	}
 	if err != nil {

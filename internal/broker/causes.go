@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -38,9 +39,10 @@ func ExplainUnreadable(queue, parking string, err error) error {
 		"--header 'spillway-unreadable-headers=*' --move-unreadable --to %s\": %w", queue, parking, err)
 }
 
-var timeoutValue = regexp.MustCompile(`timed out\. Timeout value used: (\d+) ms`)
+var timeoutValue = regexp.MustCompile(`timed out\. Timeout value used: (-?\d+) ms`)
 
 // ConsumerTimeout returns the consumer timeout, if that is why the broker has closed a channel.
+// The timeout is 0 if the broker does not tell it, as RabbitMQ 4.3 does not: see [EstimateTimeout].
 func ConsumerTimeout(err error) (time.Duration, bool) {
 	if !HasCode(err, amqp.PreconditionFailed) {
 		return 0, false
@@ -50,5 +52,10 @@ func ConsumerTimeout(err error) (time.Duration, bool) {
 		return 0, false
 	}
 	milliseconds, err := strconv.ParseInt(match[1], 10, 64)
-	return time.Duration(milliseconds) * time.Millisecond, err == nil
+	return time.Duration(max(milliseconds, 0)) * time.Millisecond, err == nil
+}
+
+// EstimateTimeout returns the consumer timeout that has struck a message this long after its delivery. People set it in whole seconds.
+func EstimateTimeout(sinceDelivery time.Duration) time.Duration {
+	return cmp.Or((sinceDelivery + 50*time.Millisecond).Truncate(time.Second), sinceDelivery.Round(time.Millisecond))
 }

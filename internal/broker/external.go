@@ -72,7 +72,7 @@ func (d *externalDialer) dial(_, address string) (net.Conn, error) {
 	d.login = login
 	deadline, _ := ctx.Deadline()
 	_ = conn.SetDeadline(deadline)
-	return &handshakeConn{Conn: conn, finished: sync.OnceFunc(func() { <-d.handshaking })}, nil
+	return &handshakeConn{Conn: conn, login: login, finished: sync.OnceFunc(func() { <-d.handshaking })}, nil
 }
 
 func (d *externalDialer) connect(ctx context.Context, address string, login *login) (net.Conn, error) {
@@ -95,7 +95,15 @@ func (d *externalDialer) connect(ctx context.Context, address string, login *log
 // handshakeConn notices the end of the client's handshake: it clears the deadline after a success, and closes after a failure.
 type handshakeConn struct {
 	net.Conn
+	login    *login
 	finished func()
+}
+
+// HasExpiredToken reports whether a socket from the Dial function of [Config.ForClient] was logged in with a token that has expired.
+// Only the client could renew it, and the broker refuses each new consumer on that connection.
+func HasExpiredToken(socket net.Conn) bool {
+	conn, ok := socket.(*handshakeConn)
+	return ok && conn.login.hasExpired()
 }
 
 func (c *handshakeConn) SetDeadline(deadline time.Time) error {

@@ -2,6 +2,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type Copy struct {
 	To topology.Endpoint
 	// Edit, if set, changes the copy's headers.
 	Edit func(amqp.Table)
+	// Priority, unless it is 0, replaces the copy's.
+	Priority uint8
 	// Whole refuses to leave out any of the message's own headers.
 	Whole bool
 	// Sent, if set, is called once the copy has its place among the publishes, and only the confirm is awaited.
@@ -39,6 +42,7 @@ func (c Copy) Build(frameSize int) (to broker.Target, msg amqp.Publishing, dropp
 		}
 		dropped = header.String(msg.Headers[header.Dropped])
 	}
+	msg.Priority = cmp.Or(c.Priority, msg.Priority)
 	to = c.To.Target
 	if c.To.Keyed {
 		to.RoutingKey = wire.RoutingKey(c.Of, c.To.Work, c.To.Work+topology.SideSuffix)

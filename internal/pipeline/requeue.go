@@ -96,7 +96,9 @@ func (d *Delivery) Requeue(ctx context.Context) RequeueMode {
 // WasReturnedOften reports whether a requeue is better made with Renew.
 func (d *Delivery) WasReturnedOften() bool {
 	q, headers := d.Queue, d.Raw.Headers
-	return q.NearLimit(headers) || q.Queue != "" && !q.RetriesInPlace() && header.Count(headers[header.DeliveryCount]) >= renewFrom
+	// From RabbitMQ 4.3 on, a Nack raises only the second of these counts.
+	returns := max(header.Count(headers[header.DeliveryCount]), header.Count(headers[header.AcquiredCount]))
+	return q.NearLimit(headers) || q.Queue != "" && !q.RetriesInPlace() && returns >= renewFrom
 }
 
 // Renew sends a copy to the tail of the queue, where the broker's count of its returns starts again. The original must then be acked.
@@ -180,12 +182,22 @@ func (d *Delivery) makeWayForNextProbe(s *attempt.State) (copied bool) {
 // GiveWay sends a probe's copy behind the messages of every priority, and reports whether it could. The original must then be acked.
 // failedAt is zero for a probe that was only requeued.
 func (d *Delivery) GiveWay(ctx context.Context, failedAt time.Time) bool {
-	err := d.copyToTail(ctx, func(headers amqp.Table) {
-		wire.SetPriorityAside(headers, &d.Raw)
+	// Where no priority ranks above the lowest, most messages have none, and a backlog would starve a copy behind them all.
+	// So a probe with none is lowered only when it comes round again.
+	lowest := d.Queue.LowestPriority()
+	lowers := wire.Priority(&d.Raw) > 0 || lowest > 0 && wire.IsReturning(d.Raw.Headers)
+	probe := d.tailCopy(func(headers amqp.Table) {
+		if lowers {
+			wire.SetPriorityAside(headers, &d.Raw)
+		}
 		if !failedAt.IsZero() {
 			headers[header.ProbedAt] = failedAt.UTC().Format(time.RFC3339Nano)
 		}
 	})
+	if lowers {
+		probe.Priority = lowest
+	}
+	_, err := d.move(ctx, probe)
 	if err != nil && !flow.Closed(d.Stopping) && !flow.Cancelled(ctx) {
 		d.Queue.logger.Error("A failed probe cannot make way for the next message; if the fault is its own, ParkProbe gets past it", guard.Loggable(err),
 			watermill.LogFields{"handler_name": d.state.Handler, "queue": d.Queue.Queue, "message_uuid": text.Line(d.id(), 255)})
@@ -211,14 +223,18 @@ func (d *Delivery) HandBack(ctx context.Context, crashes int) error {
 }
 
 func (d *Delivery) copyToTail(ctx context.Context, edit func(amqp.Table)) error {
-	_, err := d.move(ctx, mover.Copy{To: d.Queue.Home(), Edit: func(headers amqp.Table) {
+	_, err := d.move(ctx, d.tailCopy(edit))
+	return err
+}
+
+func (d *Delivery) tailCopy(edit func(amqp.Table)) mover.Copy {
+	return mover.Copy{To: d.Queue.Home(), Edit: func(headers amqp.Table) {
 		d.carryParkedState(headers)
 		d.failures.write(headers)
 		if edit != nil {
 			edit(headers)
 		}
-	}})
-	return err
+	}}
 }
 
 // carryParkedState is for a copy, which has no x-death. That may have been the only record that the message is or was parked.

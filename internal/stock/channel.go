@@ -1,6 +1,7 @@
 package stock
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -11,7 +12,10 @@ import (
 	"github.com/spillway/spillway/internal/pipeline"
 )
 
-var errCancelled = errors.New("the broker cancelled the consumer")
+var (
+	errCancelled = errors.New("the broker cancelled the consumer")
+	errTimedOut  = errors.New("the broker cancelled the consumer, whose acknowledgement had timed out")
+)
 
 // channel is what is known of one of the subscriber's AMQP channels, whose deliveries it decodes one at a time.
 type channel struct {
@@ -26,6 +30,7 @@ type channel struct {
 	latest     atomic.Pointer[arrival]
 	probed     bool
 	outerNacks outerNacks
+	clock      prefetchClock
 }
 
 func (s *source) channelOf(acknowledger amqp.Acknowledger) *channel {
@@ -40,7 +45,7 @@ func (s *source) channelOf(acknowledger amqp.Acknowledger) *channel {
 	s.channels.Store(theirs, c)
 	closed, cancelled := theirs.NotifyClose(make(chan *amqp.Error, 1)), theirs.NotifyCancel(make(chan string, 1))
 	go func() {
-		c.watch(closed, cancelled)
+		c.watch(theirs, closed, cancelled)
 		s.channels.Delete(theirs)
 		c.latest.Swap(nil).leaveToCollector()
 	}()
@@ -48,7 +53,7 @@ func (s *source) channelOf(acknowledger amqp.Acknowledger) *channel {
 }
 
 // watch returns when the channel is closed. Deliveries can still arrive between a cancel and that.
-func (c *channel) watch(closed <-chan *amqp.Error, cancelled <-chan string) {
+func (c *channel) watch(theirs *amqp.Channel, closed <-chan *amqp.Error, cancelled <-chan string) {
 	var cause error
 	if _, ok := <-cancelled; ok {
 		cause = errCancelled
@@ -56,10 +61,15 @@ func (c *channel) watch(closed <-chan *amqp.Error, cancelled <-chan string) {
 	} else if reason := <-closed; reason != nil {
 		cause = reason
 	}
-	if timeout, ok := broker.ConsumerTimeout(cause); ok {
-		if latest := c.latest.Load(); latest != nil {
-			latest.ChargeTimeout(timeout)
-		}
+	timeout, timedOut := broker.ConsumerTimeout(cause)
+	timeout = cmp.Or(timeout, broker.EstimateTimeout(c.clock.sinceDelivery()))
+	if q := c.knownQueue(); errors.Is(cause, errCancelled) && q != nil && c.source.Declarer.CancelWasTimeout(c.source.Open, q.Plan, q.Queue) {
+		cause, timedOut = errTimedOut, true
+		// While the channel is open, the broker counts its consumer, and the subscriber goes on with messages that were taken back.
+		go theirs.Close()
+	}
+	if latest := c.latest.Load(); timedOut && latest != nil {
+		latest.ChargeTimeout(timeout)
 	}
 	c.guard.Do(func() {})
 	if u := c.subscription.Load(); u != nil {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/internal/topology"
@@ -137,6 +138,7 @@ type dialer struct {
 	dialledAt    time.Time
 	// patience is longer than the subscriber ever takes to dial again.
 	patience time.Duration
+	sockets  sync.Map // of each open *socket
 }
 
 type dialFunc = func(network, address string) (net.Conn, error)
@@ -177,6 +179,15 @@ func (d *dialer) count() int {
 	return d.opened
 }
 
+// closeExpired makes the subscriber dial again, with a new token, where its token has expired.
+func (d *dialer) closeExpired() {
+	for key := range d.sockets.Range {
+		if s := key.(*socket); broker.HasExpiredToken(s.Conn) {
+			_ = s.Conn.Close()
+		}
+	}
+}
+
 // socket counts as open from the end of the handshake, when the client clears its deadline.
 type socket struct {
 	net.Conn
@@ -188,6 +199,7 @@ type socket struct {
 func (s *socket) SetDeadline(deadline time.Time) error {
 	if deadline.IsZero() && !s.open.Swap(true) {
 		d := s.dialer
+		d.sockets.Store(s, nil)
 		d.change(func() { d.opened, d.open, d.redialling = d.opened+1, d.open+1, false })
 		s.onOpen()
 	}
@@ -196,6 +208,7 @@ func (s *socket) SetDeadline(deadline time.Time) error {
 
 func (s *socket) Close() error {
 	if s.open.Swap(false) {
+		s.dialer.sockets.Delete(s)
 		s.dialer.change(func() { s.dialer.open-- })
 	}
 	return s.Conn.Close()

@@ -185,6 +185,7 @@ func (b builder) BuildTopology(channel *amqp091.Channel, queue, exchange string,
 		s.Intakes.Watch(s.intakes)
 	})
 	this.noteStart()
+	s.dialer.closeExpired()
 	sameConnection := this.restarts.wereLastOn(s.dialer.count())
 	s.holdBackIfUnreadable(this)
 	err := s.Prepare(config, exchange, this.queue, func(_ context.Context, work func(*amqp091.Channel) error) error {

@@ -80,6 +80,8 @@ func Intercept(next message.HandlerFunc) message.HandlerFunc {
 				return nil, context.Canceled // A probe, nacked in advance to detect this middleware.
 			}
 			a.Attach(msg.Context())
+			a.channel.clock.start()
+			defer a.channel.clock.stop(a.channel.source.AMQP.Consume.Qos.PrefetchCount)
 		}
 		return next(msg)
 	}

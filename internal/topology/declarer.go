@@ -86,6 +86,11 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 	if err := d.prepareWorkQueue(ctx, plan, q); err != nil {
 		return err
 	}
+	link, err := d.connection.Link(ctx)
+	if err != nil {
+		return err
+	}
+	plan.traits.since43.Store(link.AtLeast(4, 3))
 	// The queue's type is known only now.
 	if err := plan.CheckKeys(false); err != nil {
 		return err

@@ -101,9 +101,6 @@ func (p *Plan) Replicas() Endpoint {
 // IsQuorum reports whether the queue is known to be a quorum queue.
 func (p *Plan) IsQuorum() bool { return p.quorum.Load() }
 
-// HasSingleActiveConsumer reports whether the broker is known to keep all of the queue's consumers but one on standby.
-func (p *Plan) HasSingleActiveConsumer() bool { return p.singleActive.Load() }
-
 // UsesKeyLog reports whether the settings ask for held keys or partitions.
 func (w Work) UsesKeyLog() bool { return w.HoldKeys > 0 || w.Partitions > 0 }
 

@@ -59,8 +59,9 @@ type Plan struct {
 	wanted amqp.Table
 
 	// Declaring corrects these, where the broker turns out to differ.
-	keyed, stream, quorum, singleActive atomic.Bool
-	deliveryLimit                       atomic.Int64
+	keyed, stream, quorum atomic.Bool
+	deliveryLimit         atomic.Int64
+	traits                traits
 	// keyedDenied is set once the exchanges that keep a routing key have turned out to be forbidden or missing.
 	keyedDenied atomic.Bool
 }
@@ -101,7 +102,7 @@ func (p *Plan) correct(arguments amqp.Table, kind string) {
 	p.keyed.Store(keyed && !p.IsParking && kind != Stream)
 	p.stream.Store(kind == Stream)
 	p.quorum.Store(kind == Quorum)
-	p.singleActive.Store(arguments[SingleActiveConsumer] == true)
+	p.traits.readArguments(arguments)
 	p.assumeDeliveryLimit(arguments)
 }
 

@@ -84,9 +84,7 @@ func Priority(d *amqp.Delivery) uint8 {
 
 // SetPriorityAside is an edit for Copy, which then waits behind all other messages. The next copy has the priority again.
 func SetPriorityAside(headers amqp.Table, of *amqp.Delivery) {
-	if priority := Priority(of); priority > 0 {
-		headers[header.Priority] = strconv.Itoa(int(priority))
-	}
+	headers[header.Priority] = strconv.Itoa(int(Priority(of)))
 }
 
 // IsReturning reports whether these are the headers of a copy on its way back to a handler: retried, requeued or replayed.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -57,12 +58,12 @@ func TestLoginsThatExpireOrAreLimited(t *testing.T) {
 		})
 	}
 	const life = 6 * time.Second
-	shortLived := func() (string, error) { return issuer.Token(time.Now().Add(life), testbroker.FullAccess...), nil }
+	shortLived := func() string { return issuer.Token(time.Now().Add(life), testbroker.FullAccess...) }
 
 	run("tokens are renewed on the open connections", func(t *testing.T, f *fixture) {
 		proxy, receipts := testbroker.NewProxy(t, f.URL), f.newQueue("receipts", nil)
 		f.config.Connection.AmqpURI = proxy.URL
-		f.logInWith(shortLived)
+		f.logInWith(func() (string, error) { return shortLived(), nil })
 		s := f.startProducing(receipts, issueReceiptOrRefuse)
 		connections := proxy.Accepted()
 		s.assertHealthyFor(life + time.Second)
@@ -74,13 +75,13 @@ func TestLoginsThatExpireOrAreLimited(t *testing.T) {
 		assert.Equal(t, connections, proxy.Accepted())
 	})
 
-	run("a token that cannot be renewed shows in health until it can", func(t *testing.T, f *fixture) {
+	run("a token that cannot be renewed shows in health until it can", func(_ *testing.T, f *fixture) {
 		var down atomic.Bool
 		f.logInWith(func() (string, error) {
 			if down.Load() {
 				return "", errors.New("the issuer is down")
 			}
-			return shortLived()
+			return shortLived(), nil
 		})
 		receipts := f.newQueue("receipts", nil)
 		s := f.startProducing(receipts, issueReceiptOrRefuse)
@@ -100,9 +101,9 @@ func TestLoginsThatExpireOrAreLimited(t *testing.T) {
 			if token := stale.Load(); token != nil {
 				return *token, nil
 			}
-			return shortLived()
+			return shortLived(), nil
 		})
-		token, _ := shortLived()
+		token := shortLived()
 		stale.Store(&token)
 		publishes, receipts := f.countPublishes(), f.newQueue("receipts", nil)
 		s := f.startProducing(receipts, issueReceipt)
@@ -219,4 +220,28 @@ func TestLoginsThatExpireOrAreLimited(t *testing.T) {
 		assert.Len(t, arrived, int(sent.Load()))
 		s.awaitRecovery()
 	})
+}
+
+// The subscriber has a data race of its own when it reconnects, so this runs in a child process.
+func TestWatermillsSubscriberConsumesAgainAfterItsTokenHasExpired(t *testing.T) {
+	testbroker.Slow(t)
+	t.Parallel()
+	if os.Getenv("GORACE") != noRaceReports {
+		runInChildProcess(t, "GORACE="+noRaceReports)
+		return
+	}
+	node, issuer := testbroker.PrivateWithTokens(t)
+	f := newFixture(t, watermills, testbroker.Connect(t, node.URL()))
+	const life = 4 * time.Second
+	f.logInWith(func() (string, error) { return issuer.Token(time.Now().Add(life), testbroker.FullAccess...), nil })
+	f.start(refuse)
+	time.Sleep(life)
+	f.send(order("before"))
+	f.AwaitDepth(f.deadQueue, 1)
+
+	f.DeleteQueue(f.queue)
+
+	testbroker.Eventually(t, "the subscriber is back", func() bool { return f.Inspect(f.queue).Consumers == 1 })
+	f.send(order("after"))
+	testbroker.Eventually(t, "it is handled", func() bool { return len(f.callsOf("after")) > 0 })
 }

@@ -33,6 +33,9 @@ func TestTroubleInTheBroker(t *testing.T) {
 		setTimeout("1000")
 		f := fixtureOn(t)
 		f.settings.Concurrency, f.settings.DrainTimeout = 2, 0
+		if f.AtLeast(4, 3) {
+			f.settings.Topology.QueueType = "quorum" // No other type has a consumer timeout.
+		}
 		late, redelivered := make(chan struct{}), make(chan struct{}, 100)
 		s := f.start(func(msg *message.Message) error {
 			if len(f.callsOf("slow")) == 1 {

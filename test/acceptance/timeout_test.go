@@ -1,6 +1,7 @@
 package acceptance
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -25,6 +26,9 @@ func TestAShortConsumerTimeout(t *testing.T) {
 				t.Parallel()
 				f := newFixture(t, d, testbroker.Connect(t, node.URL()))
 				f.settings.Prefetch, f.settings.DrainTimeout = 250, 0
+				if f.AtLeast(4, 3) {
+					f.settings.Topology.QueueType = "quorum" // No other type has a consumer timeout.
+				}
 				test(t, f)
 			})
 		}
@@ -50,7 +54,7 @@ func TestAShortConsumerTimeout(t *testing.T) {
 	})
 
 	// The slow message is not the first, so that at first it has had only a part of the timeout.
-	oneSlow := func(slow func(*fixture, *message.Message)) func(*testing.T, *fixture) {
+	oneSlow := func(timeout string, slow func(*fixture, *message.Message)) func(*testing.T, *fixture) {
 		return func(t *testing.T, f *fixture) {
 			f.settings.Retry.MaxAttempts = 2
 			require.NoError(t, f.initialize())
@@ -69,20 +73,42 @@ func TestAShortConsumerTimeout(t *testing.T) {
 			})
 			parked := f.await(recoverer.Republished, 1)[0]
 			assert.Equal(t, "slow", parked.Message.UUID)
-			require.ErrorContains(t, parked.Err, "consumer timeout of 1s")
+			require.ErrorContains(t, parked.Err, "consumer timeout of "+timeout)
 			done.await(t, 11)
 			assert.LessOrEqual(t, len(f.callsOf("slow")), 3)
 			assert.NotEmpty(t, f.logged("outlasted the consumer timeout"))
 			s.awaitRecovery()
 		}
 	}
-	run("parks a message that always outlasts it", drivers, oneSlow(func(_ *fixture, msg *message.Message) {
+	outlast := func(_ *fixture, msg *message.Message) {
 		select {
 		case <-time.After(3 * time.Second):
 		case <-msg.Context().Done():
 		}
-	}))
-	run("parks a message whose handler never returns", onlySpillways, oneSlow(func(f *fixture, _ *message.Message) { <-f.t.Context().Done() }))
+	}
+	run("parks a message that always outlasts it", drivers, oneSlow("1s", outlast))
+	for source, set := range map[string]func(*fixture){
+		"the queue's argument":    func(f *fixture) { f.config.Queue.Arguments = table{"x-consumer-timeout": 2000} },
+		"the consumer's argument": func(f *fixture) { f.config.Consume.Arguments = table{"x-consumer-timeout": 2000} },
+		"a policy": func(f *fixture) {
+			_, err := node.Eval(fmt.Sprintf(`ok = rabbit_policy:set(<<"/">>, <<%q>>, <<"^%[1]s$">>, [{<<"consumer-timeout">>, 2000}], 0, <<"queues">>, <<>>).`, f.queue))
+			require.NoError(f.t, err)
+		},
+	} {
+		run("parks it also if it comes from "+source, drivers, func(t *testing.T, f *fixture) {
+			if !f.AtLeast(4, 3) {
+				t.Skip("this version tells its timeout, wherever that comes from")
+			}
+			set(f)
+			oneSlow("2s", outlast)(t, f)
+		})
+	}
+	run("parks it beside a crash limit", onlySpillways, func(t *testing.T, f *fixture) {
+		f.settings.CrashLimit = 5
+		f.Name("work.suspects")
+		oneSlow("1s", outlast)(t, f)
+	})
+	run("parks a message whose handler never returns", onlySpillways, oneSlow("1s", func(f *fixture, _ *message.Message) { <-f.t.Context().Done() }))
 
 	run("parks only the message that holds up its batch", onlySpillways, testOnlyOneMessageOfABatchIsChargedForTheConsumerTimeout)
 

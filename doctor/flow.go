@@ -135,13 +135,10 @@ func askOverAMQP(ctx context.Context, connection *broker.Connection, counts []*c
 			continue
 		}
 		questions.Go(func() error {
-			n.liveErr = connection.Ask(ctx, func(channel *amqp.Channel) error {
-				live, err := channel.QueueDeclarePassive(n.Name, false, false, false, false, nil)
-				if err == nil {
-					n.live = &live
-				}
-				return err
-			})
+			live, err := connection.Count(ctx, n.Name)
+			if n.liveErr = err; err == nil {
+				n.live = &live
+			}
 			return nil
 		})
 	}

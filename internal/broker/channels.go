@@ -94,6 +94,19 @@ func (c *Connection) Ask(ctx context.Context, work func(*amqp.Channel) error) er
 	return c.onChannel(ctx, work, true)
 }
 
+// Count returns how many messages are ready in a queue, and how many consumers it has.
+func (c *Connection) Count(ctx context.Context, queue string) (amqp.Queue, error) {
+	var found atomic.Pointer[amqp.Queue]
+	if err := c.Ask(ctx, func(channel *amqp.Channel) error {
+		counts, err := channel.QueueDeclarePassive(queue, false, false, false, false, nil)
+		found.Store(&counts)
+		return err
+	}); err != nil {
+		return amqp.Queue{}, err
+	}
+	return *found.Load(), nil
+}
+
 func (c *Connection) onChannel(ctx context.Context, work func(*amqp.Channel) error, isQuestion bool) error {
 	var begun atomic.Bool
 	for try := 1; ; try++ {

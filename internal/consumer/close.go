@@ -34,7 +34,8 @@ func (n *session) close() {
 		}
 		anyNearLimit := slices.ContainsFunc(leftovers, func(raw amqp.Delivery) bool { return n.isNearLimit(&raw) })
 		// From this version on, a nack does not count toward the delivery limit.
-		nackIsFree := n.link.AtLeast(4, 3)
+		// But it needs the cancel first, at which the successor of a single active consumer would overtake the leftovers.
+		nackIsFree := n.link.AtLeast(4, 3) && !n.Queue.HasSingleActiveConsumer()
 		// A closed channel forgets the acks that a quorum queue has not taken yet. A cancel waits for them.
 		if (anyNearLimit || nackIsFree || n.mayHaveAcksPending()) && n.cancelConsumer() == nil {
 			n.renew(leftovers, n.isNearLimit)

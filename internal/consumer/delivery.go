@@ -22,6 +22,8 @@ type delivery struct {
 	// marker is the token of a message that only marks a place among a released key's followers.
 	marker string
 
+	// arrivedAfter is how old the session was when the broker sent the message, and 0 for a suspect that is not fetched yet.
+	arrivedAfter atomic.Int64
 	// dispatched is the pipeline.Delivery that the router has, for other goroutines to read. cancel ends its context.
 	dispatched atomic.Pointer[pipeline.Delivery]
 	cancel     context.CancelFunc

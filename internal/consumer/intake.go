@@ -75,6 +75,7 @@ func (n *session) take(raw *amqp.Delivery) {
 		return
 	}
 	d := n.newDelivery(raw)
+	d.noteArrival()
 	d.job.Carrier = d
 	if isMarker && n.release != nil {
 		d.marker = token

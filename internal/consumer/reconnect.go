@@ -38,7 +38,7 @@ type reconnecting struct {
 
 func (f *feed) noteLoss(lost *session, cause error) {
 	_, timedOut := broker.ConsumerTimeout(cause)
-	if timedOut || lost.settledAny.Load() || time.Since(lost.openedAt) > stableAfter {
+	if timedOut || errors.Is(cause, errTimedOut) || lost.settledAny.Load() || time.Since(lost.openedAt) > stableAfter {
 		f.failures, f.logged = 0, ""
 	}
 	// A cancel means that the queue was deleted, or has taken its messages back.

@@ -13,13 +13,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
-	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/partition"
 	"github.com/spillway/spillway/internal/scheduler"
 )
-
-// defaultConsumerTimeout is RabbitMQ's.
-const defaultConsumerTimeout = 30 * time.Minute
 
 var errCancelled = errors.New("the broker cancelled the consumer")
 
@@ -155,14 +151,9 @@ func notifyEnd(channel *amqp.Channel) (await func() error) {
 
 // lose ends a session whose messages the broker has taken back.
 func (n *session) lose(cause error) {
-	timeout, timedOut := broker.ConsumerTimeout(cause)
-	if errors.Is(cause, errCancelled) && n.link.AtLeast(4, 3) {
-		// From this version on a timeout only cancels the consumer, and does not say so.
-		configured := time.Duration(header.Count(n.Queue.Arguments["x-consumer-timeout"])) * time.Millisecond
-		timeout, timedOut = cmp.Or(configured, defaultConsumerTimeout), true
-	}
+	timeout, cause := n.timeoutBehind(cause)
 	var overdue []*delivery
-	if timedOut {
+	if timeout > 0 {
 		overdue = n.chargeOverdue(timeout)
 	}
 	n.fail(cause, n.FinishOnDisconnect && len(overdue) == 0)
@@ -170,18 +161,6 @@ func (n *session) lose(cause error) {
 	for _, d := range overdue {
 		d.job.Evict()
 	}
-}
-
-// chargeOverdue returns the deliveries whose calls are to blame for the consumer timeout.
-// They include those of earlier sessions, because a handler that ignores its context keeps its slot when its channel is gone.
-func (f *feed) chargeOverdue(timeout time.Duration) (overdue []*delivery) {
-	for _, job := range f.scheduled.Jobs() {
-		d := job.Owner.(*delivery)
-		if dispatched := d.dispatched.Load(); d.session.feed == f && dispatched != nil && dispatched.ChargeTimeout(timeout) {
-			overdue = append(overdue, d)
-		}
-	}
-	return overdue
 }
 
 // fail ends the intake and, at once or after the drain timeout, the handlers' contexts.

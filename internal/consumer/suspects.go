@@ -145,6 +145,7 @@ func (s *suspects) tryNext(expected bool) (more bool, err error) {
 	if err != nil || !found {
 		return false, err
 	}
+	d.noteArrival()
 	if more, err = s.try(d); err != nil {
 		return false, err
 	}

@@ -63,7 +63,7 @@ func (c *channel) watch(theirs *amqp.Channel, closed <-chan *amqp.Error, cancell
 	}
 	timeout, timedOut := broker.ConsumerTimeout(cause)
 	timeout = cmp.Or(timeout, broker.EstimateTimeout(c.clock.sinceDelivery()))
-	if q := c.knownQueue(); errors.Is(cause, errCancelled) && q != nil && c.source.Declarer.CancelWasTimeout(c.source.Open, q.Plan, q.Queue) {
+	if errors.Is(cause, errCancelled) && c.cancelWasTimeout() {
 		cause, timedOut = errTimedOut, true
 		// While the channel is open, the broker counts its consumer, and the subscriber goes on with messages that were taken back.
 		go theirs.Close()
@@ -83,6 +83,11 @@ func (c *channel) watch(theirs *amqp.Channel, closed <-chan *amqp.Error, cancell
 	close(c.ended)
 	for range cancelled { //nolint:revive // It closes with the channel.
 	}
+}
+
+func (c *channel) cancelWasTimeout() bool {
+	q := c.knownQueue()
+	return q != nil && q.CancelWasTimeout(func() (amqp.Queue, error) { return c.source.Declarer.Count(c.source.Open, q.Queue) })
 }
 
 // queueFor returns the queue of the channel's messages, which the router has under this topic.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -126,14 +125,14 @@ func (d *Declarer) brokenEndpoints() error {
 	return errors.Join(failures...)
 }
 
+// Count returns how many messages are ready in a queue, and how many consumers it has.
+func (d *Declarer) Count(ctx context.Context, queue string) (amqp.Queue, error) {
+	return d.connection.Count(ctx, queue)
+}
+
 // inspect notes whether a work queue is consumed. One that is gone is forgotten: its subscriber prepares it anew, if it still has one.
 func (d *Declarer) inspect(ctx context.Context, name string, started time.Time) (gone bool, _ error) {
-	var found atomic.Pointer[amqp.Queue]
-	err := d.ask(ctx, func(channel *amqp.Channel) error {
-		queue, err := channel.QueueDeclarePassive(name, false, false, false, false, nil)
-		found.Store(&queue)
-		return err
-	})
+	queue, err := d.Count(ctx, name)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -149,7 +148,6 @@ func (d *Declarer) inspect(ctx context.Context, name string, started time.Time) 
 	case err != nil:
 		return false, fmt.Errorf("cannot check queue %q: %w", name, err)
 	default:
-		queue := found.Load()
 		known.unconsumed = queue.Consumers == 0 && queue.Messages > 0
 	}
 	if isKnown {

@@ -1,7 +1,6 @@
 package topology
 
 import (
-	"context"
 	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -33,18 +32,12 @@ func (p *Plan) LowestPriority() uint8 {
 	return 0
 }
 
-// CancelWasTimeout reports whether the broker has just cancelled a consumer of this queue for the consumer timeout.
-// From RabbitMQ 4.3 on it does that, and gives no reason. The only other reason is that the queue is gone.
-func (d *Declarer) CancelWasTimeout(ctx context.Context, plan *Plan, queue string) bool {
-	if !plan.traits.since43.Load() || plan.IsStream() {
+// CancelWasTimeout reports whether the broker has just cancelled a consumer for the consumer timeout. RabbitMQ 4.3 does that, and
+// gives no reason. The only other reason is that the queue is gone, which count shows: one that is still being deleted has nothing.
+func (p *Plan) CancelWasTimeout(count func() (amqp.Queue, error)) bool {
+	if !p.traits.since43.Load() || p.IsStream() {
 		return false
 	}
-	// A queue that is being deleted can still be found, but has neither messages nor consumers.
-	var inUse atomic.Bool
-	err := d.ask(ctx, func(channel *amqp.Channel) error {
-		state, err := channel.QueueDeclarePassive(queue, false, false, false, false, nil)
-		inUse.Store(state.Messages+state.Consumers > 0)
-		return err
-	})
-	return err == nil && inUse.Load() || broker.HasCode(err, amqp.AccessRefused)
+	queue, err := count()
+	return queue.Messages+queue.Consumers > 0 || broker.HasCode(err, amqp.AccessRefused)
 }

@@ -86,7 +86,10 @@ func run(o options) error {
 		if err != nil {
 			return err
 		}
-		record := func(name string, took time.Duration) { results.add(name, took, list) }
+		record := func(name string, took time.Duration) {
+			log.Printf("%s: %s", name, took.Round(time.Millisecond))
+			results.add(name, took, list)
+		}
 		record("spillway list", list)
 		memory, err := timeConsole(command, url, record)
 		if err != nil {

@@ -18,7 +18,8 @@ type route struct {
 	toBatch, mixed atomic.Bool
 }
 
-func (r *route) run(ctx context.Context, e *entry, h message.HandlerFunc) ([]*message.Message, error) {
+func (e *entry) run(ctx context.Context, h message.HandlerFunc) ([]*message.Message, error) {
+	r := e.route
 	if r.toBatch.Load() && !r.mixed.Load() {
 		outputs, err := e.call(ctx, h)
 		if e.inBatch.Load() || !e.usedTx.Load() && len(outputs) == 0 {
@@ -28,11 +29,7 @@ func (r *route) run(ctx context.Context, e *entry, h message.HandlerFunc) ([]*me
 		r.mixed.Store(true)
 		e.usedTx.Store(false)
 	}
-	outputs, err := e.runAlone(ctx, h)
-	if e.inBatch.Load() {
-		r.toBatch.Store(true)
-	}
-	return outputs, err
+	return e.runAlone(ctx, h)
 }
 
 // JoinBatch is part of attempt.Record.
@@ -44,6 +41,7 @@ func (e *entry) JoinBatch() (group any, joined bool) {
 		own.close()
 	}
 	e.inBatch.Store(true)
+	e.route.toBatch.Store(true)
 	return e.inbox, true
 }
 

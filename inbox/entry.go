@@ -28,6 +28,7 @@ var (
 // entry is one attempt of one message.
 type entry struct {
 	inbox *Inbox
+	route *route
 	msg   *message.Message
 	row   row
 	// state is nil unless the preset or Retry makes the attempts. Only they can postpone a message.

@@ -80,15 +80,15 @@ func (in *Inbox) Close() error {
 func (in *Inbox) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	var r route
 	return func(msg *message.Message) ([]*message.Message, error) {
-		e, err := in.newEntry(msg)
+		e, err := in.newEntry(msg, &r)
 		if err != nil {
 			return nil, middleware.Permanent(err)
 		}
 		if !attempt.IsManual(msg.Context()) {
-			return r.run(msg.Context(), e, h)
+			return e.run(msg.Context(), h)
 		}
 		// A second ManualAck, inside the transaction, waits for the handler's verdict and returns any but an ack as an error.
-		outputs, err := r.run(msg.Context(), e, middleware.ManualAck(h))
+		outputs, err := e.run(msg.Context(), middleware.ManualAck(h))
 		if err == nil {
 			msg.Ack()
 		}
@@ -96,9 +96,9 @@ func (in *Inbox) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	}
 }
 
-func (in *Inbox) newEntry(msg *message.Message) (*entry, error) {
+func (in *Inbox) newEntry(msg *message.Message, r *route) (*entry, error) {
 	ctx := msg.Context()
-	e := &entry{inbox: in, msg: msg, row: row{handler: message.HandlerNameFromCtx(ctx), messageID: in.idOf(msg)}}
+	e := &entry{inbox: in, route: r, msg: msg, row: row{handler: message.HandlerNameFromCtx(ctx), messageID: in.idOf(msg)}}
 	if e.row.messageID == "" {
 		return nil, ErrNoID
 	}

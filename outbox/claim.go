@@ -127,8 +127,8 @@ func (s step) candidates(query string, args ...any) (batch []*entry, err error) 
 }
 
 func (s step) load(from state, batch []*entry) error {
-	query, args := s.table.among("SELECT id, topic, uuid, metadata, payload FROM {schema}{table} {by_id}"+whereAmong(from),
-		idsOf(batch, everyEntry))
+	query, args := s.table.among("SELECT id, topic, uuid, metadata, payload FROM {schema}{table} {by_id} WHERE {among}",
+		from, idsOf(batch, everyEntry))
 	return s.query(func(rows *sql.Rows) error {
 		var id int64
 		var topic, uuid, metadata sql.RawBytes

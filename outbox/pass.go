@@ -1,8 +1,10 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spillway/spillway/internal/flow"
@@ -27,51 +29,84 @@ type pass struct {
 	passedOver map[string]bool
 	// progress is set once a row has been deleted, or has changed its state.
 	progress bool
+	// settling, if set, tells when the batch before has been settled.
+	settling chan settlement
+}
+
+type settlement struct {
+	progress bool
+	err      error
 }
 
 func (r *relay) pass(ctx context.Context, v survey) (progress bool, err error) {
 	p := &pass{relay: r, passedOver: map[string]bool{}}
+	err = p.walk(ctx, v)
+	err = cmp.Or(p.awaitSettled(), err)
+	return p.progress, err
+}
+
+func (p *pass) walk(ctx context.Context, v survey) (err error) {
 	if v.anyToRetry {
-		if _, err := p.relayBatch(ctx, stuck, toRetry); err != nil {
-			return false, err
+		_, err := p.relayBatch(ctx, stuck, toRetry)
+		if err = cmp.Or(p.awaitSettled(), err); err != nil {
+			return err
 		}
 	}
 	if v.anyDue {
 		if err := p.wakeScheduled(ctx); err != nil {
-			return false, fmt.Errorf("cannot take up the scheduled messages: %w", err)
+			return fmt.Errorf("cannot take up the scheduled messages: %w", err)
 		}
 	}
-	if r.releaseIsDue(v) {
+	if p.releaseIsDue(v) {
 		if err := p.releaseHeld(ctx); err != nil {
-			return false, fmt.Errorf("cannot take up the held messages: %w", err)
+			return fmt.Errorf("cannot take up the held messages: %w", err)
 		}
 	}
 	start := time.Now()
-	for after := int64(0); after < v.newestReady && !flow.Closed(r.stopping); {
+	for after := int64(0); after < v.newestReady && !flow.Closed(p.stopping); {
 		if after, err = p.relayBatch(ctx, ready, toSend, after, v.newestReady); err != nil {
-			return false, err
+			return err
 		}
 		if after == 0 || p.progress && time.Since(start) > passTime {
 			break
 		}
 	}
-	return p.progress, nil
+	return nil
 }
 
-// relayBatch claims, sends and settles one batch. It returns the last ID that it has looked at, or 0.
+// relayBatch claims and sends one batch, and starts to settle it. It returns the last ID that it has looked at, or 0.
+// The next claim need not wait for that, since passedOver has the keys that have failed. The next send does.
 func (p *pass) relayBatch(ctx context.Context, from state, query string, args ...any) (last int64, err error) {
 	batch, last, err := p.claim(ctx, from, query, args...)
 	if err != nil {
 		return 0, fmt.Errorf("cannot read the messages: %w", err)
 	}
-	if len(batch) == 0 {
-		return last, nil
+	if err := p.awaitSettled(); err != nil || len(batch) == 0 {
+		return last, err
 	}
 	outage := p.send(ctx, batch)
-	if err := p.settle(ctx, from, batch); err != nil {
-		return 0, fmt.Errorf("cannot record what was sent: %w", err)
+	if from == stuck && slices.ContainsFunc(batch, (*entry).sent) {
+		p.nextRelease = time.Time{}
 	}
+	settling := make(chan settlement, 1)
+	p.settling = settling
+	go func() {
+		progress, err := p.settle(ctx, from, batch)
+		settling <- settlement{progress, err}
+	}()
 	return last, outage
+}
+
+func (p *pass) awaitSettled() error {
+	if p.settling == nil {
+		return nil
+	}
+	result := <-p.settling
+	p.settling, p.progress = nil, p.progress || result.progress
+	if result.err != nil {
+		return fmt.Errorf("cannot record what was sent: %w", result.err)
+	}
+	return nil
 }
 
 // wakeScheduled takes one batch in a pass, so that many messages for one moment do not keep the others waiting.

@@ -99,7 +99,7 @@ type relay struct {
 
 // work makes passes for as long as they get something done.
 func (r *relay) work(ctx context.Context) error {
-	v, err := r.look(ctx)
+	v, err := r.look(ctx, r.table.runPlain)
 	if err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (r *relay) work(ctx context.Context) error {
 			if r.fault = nil; !progress {
 				break
 			}
-			if v, err = r.look(ctx); err != nil {
+			if v, err = r.look(ctx, r.table.run); err != nil {
 				return err
 			}
 		}
@@ -133,8 +133,8 @@ func (r *relay) work(ctx context.Context) error {
 	})
 }
 
-func (r *relay) look(ctx context.Context) (survey, error) {
-	v, err := r.table.survey(ctx)
+func (r *relay) look(ctx context.Context, run runner) (survey, error) {
+	v, err := r.table.survey(ctx, run)
 	if err != nil {
 		return v, fmt.Errorf("cannot read the table: %w", err)
 	}

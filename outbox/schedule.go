@@ -56,7 +56,7 @@ func (t *table) cancel(ctx context.Context, tx Tx, uuid string) (bool, error) {
 		if err != nil || len(ids) == 0 {
 			return false, err
 		}
-		statement, args = t.among("{delete} WHERE sends = 0 AND id {ids}", ids)
+		statement, args = t.sql("{delete} WHERE sends = 0")+" AND id IN ("+listOf(ids)+")", nil
 	}
 	result, err := tx.ExecContext(ctx, statement, args...)
 	if err != nil {

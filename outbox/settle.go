@@ -22,7 +22,7 @@ func (e *entry) sent() bool    { return e.tried && e.err == nil }
 func (e *entry) isStuck() bool { return e.err != nil && !isOutage(e.err) }
 
 // settle deletes the rows of the messages that were sent, and records why others were not.
-func (p *pass) settle(ctx context.Context, from state, batch []*entry) error {
+func (r *relay) settle(ctx context.Context, from state, batch []*entry) (progress bool, err error) {
 	// Messages often fail alike, and then share a statement.
 	type failure struct {
 		text     string
@@ -32,30 +32,28 @@ func (p *pass) settle(ctx context.Context, from state, batch []*entry) error {
 	var firstStuck *entry
 	newlyStuck := 0
 	for _, e := range batch {
-		switch {
-		case e.isStuck():
-			f := failure{text.Cut(guard.Loggable(e.err).Error(), maxErrorText), e.attempts + 1}
-			failures[f] = append(failures[f], e.id)
-			if e.attempts == 0 {
-				firstStuck = cmp.Or(firstStuck, e)
-				newlyStuck++
-			}
-		case e.sent() && from == stuck:
-			p.nextRelease = time.Time{}
+		if !e.isStuck() {
+			continue
+		}
+		f := failure{text.Cut(guard.Loggable(e.err).Error(), maxErrorText), e.attempts + 1}
+		failures[f] = append(failures[f], e.id)
+		if e.attempts == 0 {
+			firstStuck = cmp.Or(firstStuck, e)
+			newlyStuck++
 		}
 	}
 	if firstStuck != nil {
-		p.logger.Error("A message is stuck in the outbox", guard.Loggable(firstStuck.err), watermill.LogFields{
+		r.logger.Error("A message is stuck in the outbox", guard.Loggable(firstStuck.err), watermill.LogFields{
 			"topic": text.Line(firstStuck.topic, maxName), "message_uuid": text.Line(firstStuck.msg.UUID, maxName), "others": newlyStuck - 1,
 		})
 	}
 
-	return p.table.run(ctx, func(s step) error {
+	err = r.table.run(ctx, func(s step) error {
 		deleted, err := s.change("{delete}", from, idsOf(batch, (*entry).sent))
 		if err != nil {
 			return err
 		}
-		p.progress = p.progress || len(deleted) > 0 || len(failures) > 0
+		progress = len(deleted) > 0 || len(failures) > 0
 		unsent := idsOf(batch, func(e *entry) bool { return !e.mayHaveArrived })
 		if _, err := s.change("UPDATE {schema}{table} {by_id} SET sends = sends - 1", from, unsent); err != nil {
 			return err
@@ -68,4 +66,5 @@ func (p *pass) settle(ctx context.Context, from state, batch []*entry) error {
 		}
 		return nil
 	})
+	return progress, err
 }

@@ -26,7 +26,8 @@ type survey struct {
 	leasedTo string
 }
 
-func (t *table) survey(ctx context.Context) (v survey, err error) {
+// survey takes table.run or, to be one query, table.runPlain.
+func (t *table) survey(ctx context.Context, run runner) (v survey, err error) {
 	const query = `SELECT
 		coalesce((SELECT id FROM {schema}{table} {by_state} WHERE state = 'ready' ORDER BY id DESC LIMIT 1), 0),
 		coalesce((SELECT {age} FROM {schema}{table} {by_state} WHERE state = 'ready' ORDER BY id LIMIT 1), 0),
@@ -36,7 +37,7 @@ func (t *table) survey(ctx context.Context) (v survey, err error) {
 		coalesce((SELECT id FROM {schema}{table} {by_state} WHERE state = 'stuck' ORDER BY id LIMIT 1), 0),
 		(SELECT last_error FROM {schema}{table} {by_state} WHERE state = 'stuck' ORDER BY id LIMIT 1),
 		coalesce((SELECT owner FROM {schema}{table_relay} WHERE id = 1 AND expires_at > {now}), '')`
-	err = t.runPlain(ctx, func(s step) error {
+	err = run(ctx, func(s step) error {
 		return s.query(func(rows *sql.Rows) error {
 			return rows.Scan(&v.newestReady, (*seconds)(&v.lag), &v.anyDue, &v.anyToRetry, &v.anyHeld, &v.firstStuck, &v.stuckError, &v.leasedTo)
 		}, t.sql(query))

@@ -56,6 +56,8 @@ type step struct {
 	querier
 }
 
+type runner func(context.Context, func(step) error) error
+
 // run calls work with a step. Only on PostgreSQL is that a transaction: MySQL would keep the locks of a dead host's for hours.
 func (t *table) run(ctx context.Context, work func(step) error) error {
 	if t.Dialect != sqlstore.Postgres {
@@ -99,20 +101,30 @@ func (s step) queryIDs(statement string, args ...any) (ids []int64, err error) {
 	return ids, err
 }
 
-// among completes a template whose last condition is "id {ids}", and returns the statement with its arguments.
-func (t *table) among(template string, ids []int64, args ...any) (string, []any) {
+// among fills the {among} of a template, which picks the rows with these IDs that are in this state.
+// It returns the statement with its arguments. PostgreSQL also has {among_unlocked}, which locks the rows that it can.
+func (t *table) among(template string, from state, ids []int64, args ...any) (string, []any) {
+	inState := "state = '" + string(from) + "'"
+	if t.Dialect != sqlstore.Postgres {
+		return strings.Replace(t.sql(template), "{among}", inState+" AND id IN ("+listOf(ids)+")", 1), args
+	}
+	// One text for any list, since pgx prepares and keeps each text that it sees. With a plain "id = ANY",
+	// statistics from before a backlog would have the planner test every ready row against the list.
+	condition := "ctid = ANY (ARRAY (SELECT (SELECT ctid FROM {schema}{table} WHERE " + inState + " AND id = wanted{lock}) FROM unnest(?::text::bigint[]) wanted))"
+	template = strings.NewReplacer(
+		"{among}", strings.Replace(condition, "{lock}", "", 1),
+		"{among_unlocked}", strings.Replace(condition, "{lock}", " {unlocked}", 1),
+	).Replace(template)
+	return t.sql(template), append(args, "{"+listOf(ids)+"}")
+}
+
+func listOf(ids []int64) string {
 	var list []byte
 	for _, id := range ids {
 		list = strconv.AppendInt(append(list, ','), id, 10)
 	}
-	if t.Dialect == sqlstore.Postgres {
-		// One text for any list, since pgx prepares and keeps each text that it sees.
-		return t.sql(strings.Replace(template, "{ids}", "= ANY (?::text::bigint[])", 1)), append(args, "{"+string(list[1:])+"}")
-	}
-	return strings.Replace(t.sql(template), "{ids}", "IN ("+string(list[1:])+")", 1), args
+	return string(list[1:])
 }
-
-func whereAmong(from state) string { return " WHERE state = '" + string(from) + "' AND id {ids}" }
 
 // lock returns, sorted, those of the IDs whose rows are in this state. It leaves out a row that a Cancel has locked,
 // since waiting for that transaction would hold up every message.
@@ -120,7 +132,7 @@ func (s step) lock(from state, ids []int64) ([]int64, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	query, args := s.table.among("SELECT id FROM {schema}{table} {by_id}"+whereAmong(from)+" {unlocked}", ids)
+	query, args := s.table.among("SELECT id FROM {schema}{table} {by_id} WHERE {among} {unlocked}", from, ids)
 	ids, err := s.queryIDs(query, args...)
 	slices.Sort(ids)
 	return ids, err
@@ -131,13 +143,17 @@ func (s step) changeLocked(template string, from state, ids []int64, args ...any
 	if len(ids) == 0 {
 		return nil
 	}
-	statement, args := s.table.among(template+whereAmong(from), ids, args...)
+	statement, args := s.table.among(template+" WHERE {among}", from, ids, args...)
 	_, err := s.exec(statement, args...)
 	return err
 }
 
 // change is lock and changeLocked. It returns the IDs of the rows that it has changed.
 func (s step) change(template string, from state, ids []int64, args ...any) ([]int64, error) {
+	if s.table.Dialect == sqlstore.Postgres && len(ids) > 0 {
+		statement, args := s.table.among(template+" WHERE {among_unlocked} RETURNING id", from, ids, args...)
+		return s.queryIDs(statement, args...)
+	}
 	ids, err := s.lock(from, ids)
 	if err != nil {
 		return nil, err
@@ -168,7 +184,7 @@ func (t *table) check(ctx context.Context) error {
 		return err
 	})
 	if err == nil {
-		_, err = t.survey(ctx)
+		_, err = t.survey(ctx, t.runPlain)
 	}
 	return err
 }

@@ -65,10 +65,13 @@ func comparisons() []comparison {
 func main() {
 	messages := flag.Int("messages", 5000, "messages in a run")
 	rounds := flag.Int("rounds", 7, "runs of each variant")
-	only := flag.String("only", "", "run only the comparisons with this text in their title")
+	only := flag.String("only", "", "run only the comparisons with this text in their title; | separates several")
 	flag.Parse()
-	chosen := slices.DeleteFunc(comparisons(), func(c comparison) bool { return !strings.Contains(c.title, *only) })
-	idle := strings.Contains(idleTitle, *only)
+	wanted := func(title string) bool {
+		return slices.ContainsFunc(strings.Split(*only, "|"), func(part string) bool { return strings.Contains(title, part) })
+	}
+	chosen := slices.DeleteFunc(comparisons(), func(c comparison) bool { return !wanted(c.title) })
+	idle := wanted(idleTitle)
 	if *messages < 1 || *rounds < 1 || len(chosen) == 0 && !idle {
 		log.Fatal("-messages and -rounds must be at least 1, and -only must be part of a title")
 	}

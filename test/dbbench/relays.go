@@ -45,7 +45,8 @@ func besideScheduled(ctx context.Context, db *sql.DB) (relay, error) {
 			WHERE NOT EXISTS (SELECT FROM scheduled)`)
 	}
 	if err == nil {
-		_, err = db.ExecContext(ctx, "VACUUM ANALYZE scheduled") // or autovacuum would do it during another's run
+		// Autovacuum would do it during another's run. The statistics then know of no ready row, which is the hard case.
+		_, err = db.ExecContext(ctx, "VACUUM ANALYZE scheduled")
 	}
 	return r, err
 }

@@ -90,6 +90,11 @@ type Queue struct {
 	Calls int `json:"calls"`
 	// Oldest is the call that has run longest, or nil.
 	Oldest *Call `json:"oldest,omitempty"`
+
+	// HeldKeys counts the keys that wait for a parked or delayed message, in the whole queue and not only in this replica.
+	// HeldSince is when the oldest was first held.
+	HeldKeys  int       `json:"held_keys,omitempty"`
+	HeldSince time.Time `json:"held_since,omitzero"`
 }
 
 // Outage describes a handler's outage.

@@ -34,6 +34,12 @@ groups:
         annotations:
           summary: 'A call of {{ $labels.handler_name }} on {{ $labels.queue }} has run for over 5 minutes. Its log names the message.'
 
+      - alert: KeyHeld
+        expr: max by (job, queue) (spillway_oldest_held_key_age_seconds) > 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: 'A key of {{ $labels.queue }} has been held for over an hour. Run "spillway keys".'
+
       - alert: QueueLeftPaused
         expr: max by (job, queue) (max_over_time(spillway_queue_paused[2m])) == 1
         for: 4h

@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/scheduler"
 )
 
@@ -11,5 +12,7 @@ import (
 func WatchOneQueue(registry prometheus.Registerer) {
 	s := scheduler.New(flow.SystemClock{}, nil)
 	s.NewQueue(scheduler.QueueConfig{Name: "orders"})
-	registry.MustRegister(&queueCollector{schedulers: map[*scheduler.Scheduler]struct{}{s: {}}})
+	var intakes health.Intakes
+	intakes.Watch(func() []health.Intake { return []health.Intake{{Queue: "orders", Held: &health.HeldKeys{}}} })
+	registry.MustRegister(&queueCollector{schedulers: map[*scheduler.Scheduler]*health.Intakes{s: &intakes}})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/spillway/spillway/internal/bridge"
+	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/preset"
 )
@@ -21,6 +22,8 @@ import (
 //	spillway_calls_in_flight{handler_name, queue}
 //	spillway_oldest_call_age_seconds{handler_name, queue}
 //	spillway_queue_paused{handler_name, queue}
+//	spillway_held_keys{queue}
+//	spillway_oldest_held_key_age_seconds{queue}
 //
 // Presets on the same registry share their metrics.
 func NewOption(registry prometheus.Registerer) (preset.Option, error) {
@@ -32,7 +35,7 @@ func NewOption(registry prometheus.Registerer) (preset.Option, error) {
 	if err != nil {
 		return nil, err
 	}
-	queues := register(registry, &queueCollector{schedulers: map[*scheduler.Scheduler]struct{}{}}, &err)
+	queues := register(registry, &queueCollector{schedulers: map[*scheduler.Scheduler]*health.Intakes{}}, &err)
 	if err != nil {
 		return nil, fmt.Errorf("cannot register Spillway's metrics: %w", err)
 	}
@@ -52,13 +55,13 @@ func queueGauge(name, help string) *prometheus.Desc {
 // queueCollector asks the schedulers at each scrape, and so costs a message nothing.
 type queueCollector struct {
 	mu         sync.Mutex
-	schedulers map[*scheduler.Scheduler]struct{}
+	schedulers map[*scheduler.Scheduler]*health.Intakes
 }
 
-func (c *queueCollector) watch(s *scheduler.Scheduler) (stop func()) {
+func (c *queueCollector) watch(s *scheduler.Scheduler, intakes *health.Intakes) (stop func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.schedulers[s] = struct{}{}
+	c.schedulers[s] = intakes
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -70,12 +73,15 @@ func (c *queueCollector) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- callsInFlight
 	descriptions <- oldestCallAge
 	descriptions <- queuePaused
+	descriptions <- heldKeys
+	descriptions <- oldestHeldKeyAge
 }
 
 func (c *queueCollector) Collect(metrics chan<- prometheus.Metric) {
 	c.mu.Lock()
-	schedulers := slices.Collect(maps.Keys(c.schedulers))
+	schedulers, presets := slices.Collect(maps.Keys(c.schedulers)), slices.Collect(maps.Values(c.schedulers))
 	c.mu.Unlock()
+	collectHeldKeys(metrics, presets)
 
 	// Several subscriptions can have the same labels, and a repeated series would fail the whole scrape.
 	type values struct{ calls, age, paused float64 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spillway/spillway/internal/bridge"
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/topology"
 )
@@ -24,7 +25,7 @@ func init() {
 			OrderBy:  s.orderOf(queue),
 		}, nil
 	}
-	bridge.WithWatcher = func(watcher func(*scheduler.Scheduler) (stop func()), others any) any {
+	bridge.WithWatcher = func(watcher func(*scheduler.Scheduler, *health.Intakes) (stop func()), others any) any {
 		return Option(func(h *hooks) {
 			*h = h.with(others.([]Option))
 			h.watchers = append(h.watchers, watcher)
@@ -43,7 +44,7 @@ func withNodes(config amqp.Config, settings Settings, options []Option) []Option
 
 func (p *Preset) startWatchers() {
 	for _, watch := range p.hooks.watchers {
-		stop := watch(p.pipeline.Scheduler)
+		stop := watch(p.pipeline.Scheduler, &p.intakes)
 		p.closers.Go(func() {
 			<-p.open.Done()
 			stop()

@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/attempt"
+	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/recoverer"
@@ -27,8 +28,8 @@ type hooks struct {
 
 	// These are not for one handler.
 	handlers []handlerOptions
-	// watchers are given the scheduler, until the preset is closed.
-	watchers         []func(*scheduler.Scheduler) (stop func())
+	// watchers are given the scheduler and the intakes, until the preset is closed.
+	watchers         []func(*scheduler.Scheduler, *health.Intakes) (stop func())
 	publishObservers []middleware.PublishObserver
 	tracePublish     middleware.PublishObserver
 	orderBy          map[string]func(*message.Message) string

@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/spillway/spillway/internal/attempt"
+	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/pipeline"
 	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/topology"
@@ -31,5 +32,5 @@ type TracingHooks func(nodes []string) (attempts attempt.Tracer, publishes middl
 // WithTracing returns the preset.Option that installs the hooks.
 var WithTracing func(TracingHooks) any
 
-// WithWatcher returns the preset.Option that applies a []preset.Option, and gives watcher the preset's scheduler until the preset is closed.
-var WithWatcher func(watcher func(*scheduler.Scheduler) (stop func()), others any) any
+// WithWatcher returns the preset.Option that applies a []preset.Option, and gives watcher the preset's scheduler and intakes until the preset is closed.
+var WithWatcher func(watcher func(*scheduler.Scheduler, *health.Intakes) (stop func()), others any) any

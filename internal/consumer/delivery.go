@@ -40,6 +40,7 @@ func (d *delivery) use(next *pipeline.Delivery, raw *amqp.Delivery) {
 	n := d.session
 	next.Raw, next.Queue, next.Job, next.Source = *raw, n.Queue, &d.job, n.source
 	next.Stopping, next.Capacity, next.OnOwnChannel = n.intake.Done(), n.Consume.Qos.PrefetchCount, !n.forwarded && n.holds == nil
+	next.Forwarded = n.forwarded
 	d.Delivery = next
 }
 

@@ -1,8 +1,6 @@
 package consumer
 
 import (
-	"time"
-
 	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/keylog"
 )
@@ -12,27 +10,30 @@ func (s *Subscription) Intakes() []health.Intake {
 	intakes := []health.Intake{s.main.describe()}
 	// The reader handles nothing, so a replica without a partition stands by.
 	intakes[0].Standby = intakes[0].Standby || s.Queue.Partitions > 0
-	intakes[0].HeldKeys, intakes[0].HeldSince = s.heldKeys()
+	intakes[0].Held = s.heldKeys()
 	for _, f := range s.partitions.activeFeeds() {
 		intakes = append(intakes, f.describe())
 	}
 	return intakes
 }
 
-// heldKeys counts those of the whole queue that wait for a message which has left it, and returns since when the oldest does.
-func (s *Subscription) heldKeys() (count int, since time.Time) {
+func (s *Subscription) heldKeys() *health.HeldKeys {
 	log := s.keyLog.Load()
 	if log == nil {
-		return 0, since
+		return nil
 	}
+	held := &health.HeldKeys{}
 	for _, hold := range log.Holds() {
 		if hold.State == keylog.Parked || hold.State == keylog.Waiting {
-			if count++; count == 1 {
-				since = hold.Since
+			if held.Count++; held.Count == 1 {
+				held.Since = hold.Since
 			}
 		}
 	}
-	return count, since
+	if held.Count == 0 && s.Queue.HoldKeys == 0 {
+		return nil
+	}
+	return held
 }
 
 func (f *feed) describe() health.Intake {

@@ -17,9 +17,15 @@ type Intake struct {
 	HasConsumer bool
 	// Standby is set while it waits for its turn as the one active consumer, and Down while it fails to consume.
 	Standby, Down bool
-	// HeldKeys counts those of the whole queue, in any replica, and HeldSince is when the oldest was first held.
-	HeldKeys  int
-	HeldSince time.Time
+	// Held is nil for a queue that holds no keys, and on all but one of a subscription's intakes.
+	Held *HeldKeys
+}
+
+// HeldKeys describes the keys of a whole queue, in any replica, that wait for a parked or delayed message.
+type HeldKeys struct {
+	Count int
+	// Since is when the oldest was first held, or zero.
+	Since time.Time
 }
 
 // Intakes lists a preset's subscriptions, on either subscriber. Its zero value is ready for use.

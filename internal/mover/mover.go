@@ -75,12 +75,8 @@ func (m *Mover) Move(ctx context.Context, c Copy) (dropped string, _ error) {
 }
 
 // Forward is Move for a [wire.Forward] copy. To keep the order, wait for one before the next, or use a [Line].
-func (m *Mover) Forward(ctx context.Context, d *amqp.Delivery, to topology.Endpoint) error {
-	return m.ForwardAndTell(ctx, d, to, nil)
-}
-
-// ForwardAndTell is Forward with a [Copy.Sent].
-func (m *Mover) ForwardAndTell(ctx context.Context, d *amqp.Delivery, to topology.Endpoint, sent func()) error {
+// sent is as in [Copy].
+func (m *Mover) Forward(ctx context.Context, d *amqp.Delivery, to topology.Endpoint, sent func()) error {
 	return m.send(ctx, to, to.Target, wire.Forward(d, m.connection.FrameSize()), sent)
 }
 

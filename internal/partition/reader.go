@@ -101,7 +101,7 @@ func (r *Reader) nextOf(digest string) (_ move, ok bool) {
 // forward reports false only once ctx has ended.
 func (r *Reader) forward(ctx context.Context, d *amqp.Delivery, to topology.Endpoint, sent func()) bool {
 	for failures := 1; ctx.Err() == nil; failures++ {
-		err := r.Mover.ForwardAndTell(ctx, d, to, sent)
+		err := r.Mover.Forward(ctx, d, to, sent)
 		if err == nil {
 			if failures > 1 {
 				r.refusal.Clear(to.Queue)

@@ -36,6 +36,8 @@ type Delivery struct {
 	Source *scheduler.Source
 	// OnOwnChannel is set if the intake can reject the message, and can take others while it stays unsettled.
 	OnOwnChannel bool
+	// Forwarded is set for a message from a partition or a held key's queue, where the work queue's delivery limit does not apply.
+	Forwarded bool
 	// Hold is set if the message is to hold its key when it is parked, or waits in the broker.
 	Hold Hold
 	// BeforeCall, if set, is called when the scheduler has allowed a call of the handler.

@@ -138,6 +138,9 @@ func (q *Queue) RenewAll(ctx context.Context, deliveries []amqp.Delivery, renewe
 // renewIfNearLimit covers whatever has returned the message: a consumer timeout, a crash or a restart.
 // One that cannot be renewed is handled as usual.
 func (d *Delivery) renewIfNearLimit() bool {
+	if d.Forwarded {
+		return false
+	}
 	q, s := d.Queue, &d.state
 	if !q.needsRenewal(d.Raw.Headers) || flow.Closed(s.Message.Acked()) {
 		return false

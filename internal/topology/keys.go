@@ -165,11 +165,3 @@ func (d *Declarer) Forget(endpoints ...Endpoint) {
 
 // MayDeclare is the setting topology.declare.
 func (d *Declarer) MayDeclare() bool { return d.mayDeclare }
-
-// Delete deletes a queue with whatever is in it: a quorum queue cannot be deleted on the condition that it is empty.
-func (d *Declarer) Delete(ctx context.Context, e Endpoint) error {
-	return d.ask(ctx, func(channel *amqp.Channel) error {
-		_, err := channel.QueueDelete(e.Queue, false, false, false)
-		return err
-	})
-}

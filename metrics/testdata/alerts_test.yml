@@ -124,6 +124,15 @@ tests:
       - {expr: *firing, eval_time: 200m, exp_samples: []}
       - {expr: *firing, eval_time: 250m, exp_samples: [{labels: '{alertname="QueueLeftPaused"}', value: 1}]}
 
+  - name: a key is held for 70 minutes
+    interval: 1m
+    input_series:
+      - {series: 'spillway_oldest_held_key_age_seconds{job="shop", instance="a", queue="orders"}', values: 0+60x70 0x5}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 60m, exp_samples: []}
+      - {expr: *firing, eval_time: 62m, exp_samples: [{labels: '{alertname="KeyHeld"}', value: 1}]}
+      - {expr: *firing, eval_time: 73m, exp_samples: []}
+
   - name: a call hangs for eight minutes
     interval: 1m
     input_series:

@@ -70,10 +70,14 @@ func TestALockedDownBroker(t *testing.T) {
 	grant := func(user, configure, use string) table {
 		return table{"user": user, "vhost": "payments", "configure": configure, "write": use, "read": use}
 	}
+	user := func(name string) table { return table{"name": name, "password": password, "tags": ""} }
 	accounts, err := json.Marshal(table{
-		"vhosts":      []table{{"name": "payments"}},
-		"users":       []table{{"name": "prefixed", "password": password, "tags": ""}, {"name": "runner", "password": password, "tags": ""}},
-		"permissions": []table{grant("guest", ".*", ".*"), grant("prefixed", ours, ours), grant("runner", "^$", ours)},
+		"vhosts": []table{{"name": "payments"}},
+		"users":  []table{user("prefixed"), user("runner"), user("keyed")},
+		"permissions": []table{
+			grant("guest", ".*", ".*"), grant("prefixed", ours, ours), grant("runner", "^$", ours),
+			grant("keyed", `\.work(\.(keys|replicas|lock|(held|part|extra)\..+))?$`, ours),
+		},
 	})
 	require.NoError(t, err)
 	load(t, accounts)
@@ -134,6 +138,26 @@ func TestALockedDownBroker(t *testing.T) {
 		f.driver = spillways
 		require.NoError(t, f.initialize())
 		assert.Empty(t, f.logged("used as it is"), "the definitions are what the preset would declare")
+	})
+
+	t.Run("a user who may configure only what held keys and partitions need", func(t *testing.T) {
+		f := as(t, spillways, "keyed")
+		b := newBank(f, 10, "ann/0")
+		f.partition(3)
+		definitions, err := preset.Definitions(f.config, f.settings, []string{f.topic})
+		require.NoError(t, err)
+		load(t, definitions)
+		f.settings.Topology.Declare = false
+		testbroker.Eventually(t, "the definitions are imported", func() bool { return f.exists(f.queue) && f.initialize() == nil })
+		b.open()
+		b.open()
+		f.send(history("ann", 0, 5)...)
+		f.awaitFollowers("ann", 4)
+		f.AwaitDepth(f.errorQueue, 1)
+		b.broken.Clear()
+		f.replayAll(f.errorQueue)
+		b.accounts.await(t, 5)
+		f.awaitHeld()
 	})
 
 	t.Run("a missing permission is named", func(t *testing.T) {

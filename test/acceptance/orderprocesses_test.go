@@ -57,9 +57,25 @@ func TestTwoProcessesKeepTheOrderWhenTheActiveOneIsKilled(t *testing.T) {
 	if job := os.Getenv(orderedJobEnv); job != "" {
 		runOrderedConsumer(t, job)
 	}
-	const total = 500
 	f := on(t, spillways)
 	f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-single-active-consumer": true}
+	f.killOneOfTwoProcesses(func(workers int) { assert.Equal(t, 1, workers) })
+}
+
+func TestPartitionsKeepTheOrderWhenAReplicaIsKilled(t *testing.T) {
+	if job := os.Getenv(orderedJobEnv); job != "" {
+		runOrderedConsumer(t, job)
+	}
+	f := on(t, spillways)
+	f.config.Queue.Arguments = table{"x-queue-type": "quorum"}
+	f.partition(4)
+	f.killOneOfTwoProcesses(func(int) {})
+}
+
+// killOneOfTwoProcesses tells beforeKill how many of them have handled a message.
+func (f *fixture) killOneOfTwoProcesses(beforeKill func(workers int)) {
+	const total = 500
+	t := f.t
 	f.orderByCustomer(8, 50)
 	job, err := json.Marshal(orderedJob{f.URL, f.queue, f.config.Queue.Arguments, f.settings})
 	require.NoError(t, err)
@@ -97,14 +113,14 @@ func TestTwoProcessesKeepTheOrderWhenTheActiveOneIsKilled(t *testing.T) {
 		}
 		next[customer]++
 		if handled++; handled == 150 {
-			assert.Len(t, workers, 1)
+			beforeKill(len(workers))
 			require.NoError(t, processes[pid].Kill())
 		}
 	}
 	assert.Len(t, workers, 2)
 }
 
-// This is the arrangement in docs/order.md.
+// Services have built this by hand, from the manual of an earlier release.
 func TestShardsOnTheConsistentHashExchangeKeepEachKeysOrder(t *testing.T) {
 	testbroker.Slow(t)
 	t.Parallel()

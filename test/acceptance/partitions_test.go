@@ -230,6 +230,22 @@ func TestAFullPartitionHoldsUpOnlyItsOwnKeysAndSkipsNothing(t *testing.T) {
 	s.awaitRecovery()
 }
 
+func TestTheWorkQueuesDeliveryLimitSendsNothingInAPartitionToTheTail(t *testing.T) {
+	f := on(t, spillways)
+	f.DeclareQueue(f.queue, table{"x-queue-type": "quorum", "x-delivery-limit": 2})
+	f.orderByCustomer(1, 4)
+	names, books := f.partition(1), newAccounts(t)
+	f.send(history("ann", 0, 10)...)
+	for range 2 {
+		s := f.start(unavailable().call)
+		f.await(recoverer.Paused, 1)
+		f.AwaitDepth(names[0], 6)
+		s.stop()
+	}
+	f.start(books.check(succeed))
+	books.await(t, 10)
+}
+
 func TestAPartitionedMessageKeepsItsRouteAndItsQueuesName(t *testing.T) {
 	f := on(t, spillways)
 	f.orderByCustomer(2, 10)
@@ -280,6 +296,43 @@ func TestAHeldKeyOutlivesAChangeOfPartitions(t *testing.T) {
 	b.broken.Clear()
 	f.replayAll(f.errorQueue)
 	b.accounts.await(t, 60+20)
+	f.awaitHeld()
+}
+
+func TestAReleaseGoesOnInOrderThroughAHandOverAndAChangeOfPartitions(t *testing.T) {
+	f := on(t, spillways)
+	b := newBank(f, 10, "ann/0", "bob/0")
+	// The release lasts for as long as the test needs it to.
+	var hurry atomic.Bool
+	f.inside = append(f.inside, func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			if !hurry.Load() {
+				<-time.After(200 * ms)
+			}
+			return h(msg)
+		}
+	})
+	f.partition(2)
+	first := b.open()
+	f.send(slices.Concat(history("ann", 0, 400), history("bob", 0, 400))...)
+	f.awaitFollowers("ann", 399)
+	f.awaitFollowers("bob", 399)
+	b.broken.Clear()
+	f.replayAll(f.errorQueue)
+	b.accounts.await(t, 4)
+
+	second := b.open()
+	first.stop()
+	b.accounts.await(t, b.count()+4)
+	names := f.partition(3)
+	b.open()
+	b.open()
+	second.stop()
+	f.send(slices.Concat(history("ann", 400, 410), history("bob", 400, 410))...)
+	testbroker.Eventually(t, "the new partitions are in use", func() bool { return f.Inspect(names[0]).Consumers == 1 })
+	require.Less(t, b.count(), 800)
+	hurry.Store(true)
+	b.accounts.await(t, 820)
 	f.awaitHeld()
 }
 

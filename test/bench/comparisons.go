@@ -62,7 +62,7 @@ func comparisons(size sizes) []comparison {
 	base := load{messages: size.messages, bodySize: size.body, prefetch: 250}
 	small := load{messages: size.messages / 40, bodySize: size.body, prefetch: 1}
 	large := load{messages: size.messages / 10, bodySize: size.largeBody, prefetch: 250}
-	return []comparison{
+	return append([]comparison{
 		{
 			title:    "Healthy",
 			variants: healthy(base),
@@ -87,7 +87,7 @@ func comparisons(size sizes) []comparison {
 		publishing(publishLoad{messages: size.messages, bodySize: size.body, callers: 1, perCall: 100}),
 		consumeAndPublish(base),
 		backlog(base),
-	}
+	}, keyComparisons(base)...)
 }
 
 func healthy(l load) []variant {

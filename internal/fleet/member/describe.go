@@ -42,6 +42,11 @@ func (m *Member) describe() (fleet.Replica, map[string]int) {
 		q.Pause, q.Limit = m.standing(name, orders.Pause, now), m.standing(name, orders.Limit, now)
 		q.SuccessRate, q.FailureRate = m.meter.rates(name, statuses[name], now)
 		m.mu.Unlock()
+		for _, intake := range intakes[name] {
+			if intake.Held != nil {
+				q.HeldKeys, q.HeldSince = intake.Held.Count, intake.Held.Since
+			}
+		}
 		q.State = stateOf(q, intakes[name])
 		r.Queues = append(r.Queues, q)
 	}

@@ -66,6 +66,9 @@ func Notices(status fleet.Status) []Notice {
 		notices = append(notices, Notice{r.kind, subject, r.text, r.kind != "paused"})
 	}
 	for _, q := range Queues(status) {
+		if q.HeldKeys > 0 {
+			notices = append(notices, Notice{Kind: "held", Subject: q.Queue.Queue, Text: held(q.Queue) + `: see "spillway keys"`, IsFault: true})
+		}
 		if q.Pause != nil {
 			notices = append(notices, Notice{Kind: "paused", Subject: q.Queue.Queue, Text: Order(*q.Pause)})
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 // Queue is a queue on all of its replicas together.
@@ -66,6 +67,10 @@ func Queues(status fleet.Status) []Queue {
 }
 
 func (all *Queue) add(service string, q fleet.Queue) {
+	// Every replica counts the held keys of the whole queue.
+	if q.HeldKeys > all.HeldKeys {
+		all.HeldKeys, all.HeldSince = q.HeldKeys, q.HeldSince
+	}
 	if !slices.Contains(all.Services, service) {
 		all.Services = append(all.Services, service)
 	}
@@ -156,6 +161,9 @@ func Remarks(q fleet.Queue) (remarks []string) {
 	if q.Outage != nil {
 		remarks = append(remarks, "outage "+outage(*q.Outage))
 	}
+	if q.HeldKeys > 0 {
+		remarks = append(remarks, held(q))
+	}
 	if q.Pause != nil {
 		remarks = append(remarks, "paused "+Order(*q.Pause))
 	}
@@ -172,6 +180,10 @@ const inProcess = "by the service's own call of Pause"
 
 func call(c fleet.Call) string {
 	return fmt.Sprintf("message %s has been %s for %s", cmp.Or(c.Message, "(no ID)"), c.Step, Age(&c))
+}
+
+func held(q fleet.Queue) string {
+	return fmt.Sprintf("%s held, the oldest for %s", readable.Counted(q.HeldKeys, "key"), Span(time.Since(q.HeldSince)))
 }
 
 func outage(o fleet.Outage) string {

@@ -144,7 +144,18 @@ func (p *Plan) CheckKeys(temporary bool) error {
 
 // DeclareHeld declares the queue of a held key, also with topology.declare off: nobody can know its name in advance.
 func (d *Declarer) DeclareHeld(ctx context.Context, e Endpoint) error {
-	return d.declare(ctx, e, d.ask)
+	// The exchange is there already, and this user may have no right to declare it.
+	err := d.checkNotCaught(e)
+	if err == nil {
+		err = d.declareQueue(ctx, e)
+	}
+	if err == nil && e.Exchange != "" {
+		err = d.ask(ctx, e.bind)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot declare queue %q: %w", e.Queue, err)
+	}
+	return nil
 }
 
 // Provide declares or checks queues that Prepare could not know of, and has them repaired until Forget.

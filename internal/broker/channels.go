@@ -95,6 +95,7 @@ func (c *Connection) Ask(ctx context.Context, work func(*amqp.Channel) error) er
 }
 
 // Count returns how many messages are ready in a queue, and how many consumers it has.
+// The broker answers with zeros for a quorum queue whose leader is slow.
 func (c *Connection) Count(ctx context.Context, queue string) (amqp.Queue, error) {
 	var found atomic.Pointer[amqp.Queue]
 	if err := c.Ask(ctx, func(channel *amqp.Channel) error {

@@ -285,7 +285,7 @@ func TestAMessageNearTheLimitOfAFullQueueIsRunAgainWithoutLeavingIt(t *testing.T
 				f.finish(s)
 				f.assertDepths(0, 0, 0)
 				f.assertPaced("stuck", pause)
-				assert.NotEmpty(t, f.logged("held back"))
+				assert.Equal(t, f.requeuesCount(), len(f.logged("held back")) > 0)
 			})
 		})
 	}

@@ -222,6 +222,9 @@ func TestAPauseOutlastsTheConsumerTimeoutAndTheDeliveryLimit(t *testing.T) {
 				t.Parallel()
 				const backlog = 5
 				f := newFixture(t, d, testbroker.Connect(t, node.URL()))
+				if kind == "classic" && f.AtLeast(4, 3) {
+					t.Skip("only a quorum queue has a consumer timeout")
+				}
 				f.config.Queue.Arguments = table{"x-queue-type": kind}
 				if kind == "quorum" {
 					f.config.Queue.Arguments["x-delivery-limit"] = int32(6)

@@ -20,6 +20,9 @@ import (
 
 // These are the ways in which quorum queues differ between RabbitMQ's versions.
 
+// requeuesCount reports whether a requeue counts toward the delivery limit. Watermill's subscriber nacks, which on RabbitMQ 4.3 does not.
+func (f *fixture) requeuesCount() bool { return f.driver.own || !f.AtLeast(4, 3) }
+
 //ci:every-broker
 func TestAMessageThatIsAlwaysRequeuedLetsTheOthersPass(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {

@@ -171,7 +171,10 @@ func TestRestartsOfWatermillsSubscriberNeverUseUpTheDeliveryLimit(t *testing.T) 
 }
 
 func TestHealthNamesAMessageThatCannotBeRenewedUntilItIsHandled(t *testing.T) {
-	onEach(t, bothSubscribers, func(_ *testing.T, f *fixture) {
+	onEach(t, bothSubscribers, func(t *testing.T, f *fixture) {
+		if !f.requeuesCount() {
+			t.Skip("no requeue brings the message near the limit")
+		}
 		f.config.Queue.Arguments = table{"x-queue-type": "quorum", "x-delivery-limit": 2, "x-max-length": 1, "x-overflow": "reject-publish"}
 		full, mended := make(chan struct{}), make(chan struct{})
 		s := f.start(func(*message.Message) error {

@@ -121,3 +121,32 @@ func TestNamedFailuresAreFoundThroughWrappingAndTakeItsMark(t *testing.T) {
 	assert.True(t, middleware.IsPermanent(errs[3]))
 	assert.Equal(t, []int{8}, sizes)
 }
+
+// Such middleware returns at its timeout, and leaves the handler's goroutine behind.
+func TestAMessageThatMiddlewareGivesUpOnHoldsUpNoBatch(t *testing.T) {
+	for name, timeout := range map[string]time.Duration{"while it collects": 500 * time.Millisecond, "while it runs": 1500 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			batch := middleware.Batch{Size: 8, Wait: time.Second}.Handler(func(context.Context, []*message.Message) error {
+				time.Sleep(time.Second)
+				return nil
+			})
+			var running sync.WaitGroup
+			handler := middleware.Retry{}.Middleware(func(msg *message.Message) ([]*message.Message, error) {
+				if msg.UUID != "0" || middleware.AttemptFromCtx(msg.Context()) > 1 {
+					return nil, batch(msg)
+				}
+				running.Go(func() { _ = batch(msg) })
+				time.Sleep(timeout)
+				return nil, context.DeadlineExceeded
+			})
+			for i := range 3 {
+				running.Go(func() {
+					_, err := handler(message.NewMessage(strconv.Itoa(i), nil))
+					assert.NoError(t, err, name)
+				})
+				synctest.Wait()
+			}
+			running.Wait()
+		})
+	}
+}

@@ -18,14 +18,16 @@ type batch struct {
 	// due is when the batch stops waiting for more members. leader is the member that runs it, once it has begun.
 	due    time.Time
 	leader *Job
+	// brought has what each member had brought when the batch began.
+	brought []any
 
-	// done belongs to the Scheduler, which closes it when the batch has run.
-	done chan struct{}
+	// done belongs to the Scheduler, which fires it when the batch has run.
+	done signal
 }
 
 // batchSize returns how many messages can be in a batch with j.
 func (j *Job) batchSize(b *Batching) int {
-	if j.Suspect || j.unbatched || j.call.probe || j.state != Running {
+	if j.Suspect || j.unbatched || j.call.probe {
 		return 1
 	}
 	size := b.Size
@@ -38,10 +40,10 @@ func (j *Job) batchSize(b *Batching) int {
 }
 
 // collect puts a Running job into its queue's open batch. A job that is a batch of its own keeps its slot, and just goes on.
-func (m *machine) collect(j *Job, batching *Batching) {
+func (m *machine) collect(j *Job, batching *Batching, member any) {
 	q, size := j.queue(), j.batchSize(batching)
-	if size == 1 {
-		j.batch = &batch{members: []*Job{j}, leader: j}
+	if j.member = member; size == 1 {
+		j.batch = &batch{members: []*Job{j}, leader: j, brought: []any{member}}
 		q.runningBatches++
 		return
 	}
@@ -120,8 +122,8 @@ func (m *machine) isAwaited(q *Queue, b *batch) bool {
 	if q.demand() == None || q.handler.outage.down || q.Gated && m.gate.shut {
 		return true
 	}
-	// The members have used up the prefetch, or the calls that the handler may have at once.
-	if capacity := q.capacity(); q.runningBatches == 0 && capacity > 0 && q.size() >= capacity {
+	// The members have used up a channel's prefetch, or the calls that the handler may have at once.
+	if q.runningBatches == 0 && slices.ContainsFunc(b.members, func(j *Job) bool { return j.source.isFull() }) {
 		return true
 	}
 	for _, j := range [...]*Job{q.acked.first, q.ahead.first, q.ready.first} {
@@ -137,7 +139,10 @@ func (m *machine) isAwaited(q *Queue, b *batch) bool {
 func (m *machine) runBatch(q *Queue, b *batch) {
 	q.batches = slices.DeleteFunc(q.batches, func(other *batch) bool { return other == b })
 	q.runningBatches++
-	b.leader = b.members[0]
+	b.leader, b.brought = b.members[0], make([]any, len(b.members))
+	for i, j := range b.members {
+		b.brought[i] = j.member
+	}
 	m.takeSlot(b.leader)
 	m.set(b.leader, Running)
 	for _, j := range b.members[1:] {
@@ -149,10 +154,10 @@ func (m *machine) runBatch(q *Queue, b *batch) {
 // endBatch is the return of the batch's function. Each member's own call has yet to finish.
 func (m *machine) endBatch(b *batch) {
 	for _, j := range b.members {
-		if j.state == Running || j.state == Batched {
+		if j.batch == b {
 			m.set(j, Settling)
+			m.dropBatch(j)
 		}
-		m.dropBatch(j)
 	}
 }
 

@@ -86,13 +86,14 @@ type Job struct {
 	backoffIsBusy bool
 	notices       uint8
 
+	// member is what the job's current call has brought to its batch.
 	batch     *batch
+	member    any
 	unbatched bool
 
-	// The rest belongs to the Scheduler. It makes wake when the job first has to wait, and exited when Leave has to wait for the pipeline.
-	member       any
-	inPipeline   bool
-	wake, exited chan struct{}
+	// The rest belongs to the Scheduler.
+	inPipeline bool
+	wake       signal
 }
 
 // call is a job's permission to be with the handler. It lasts from the start of an attempt to its result.

@@ -38,22 +38,22 @@ type actions struct {
 	notices []func()
 }
 
+// addQueue also forgets the queues that are closed and empty.
 func (m *machine) addQueue(config QueueConfig) *Queue {
-	q := &Queue{QueueConfig: config, orders: m.ordersFor(config.Name), keys: map[string]list{}}
-	m.queues = append(m.queues, q)
-	return q
-}
-
-func (m *machine) removeQueue(q *Queue) {
-	isQ := func(other *Queue) bool { return other == q }
-	if m.queues = slices.DeleteFunc(m.queues, isQ); q.handler != nil {
-		q.handler.queues = slices.DeleteFunc(q.handler.queues, isQ)
+	isDone := func(q *Queue) bool { return q.closed && q.size() == 0 }
+	for _, q := range m.queues {
+		if q.handler != nil && isDone(q) {
+			q.handler.queues = slices.DeleteFunc(q.handler.queues, isDone)
+		}
 	}
+	q := &Queue{QueueConfig: config, orders: m.ordersFor(config.Name), keys: map[string]list{}}
+	m.queues = append(slices.DeleteFunc(m.queues, isDone), q)
+	return q
 }
 
 func (m *machine) open(q *Queue, prefetch int) *Source {
 	s := &Source{queue: q, prefetch: prefetch, jobs: list{through: inSource}}
-	q.sources = append(slices.DeleteFunc(q.sources, func(old *Source) bool { return old.stopped && old.jobs.first == nil }), s)
+	q.sources = append(slices.DeleteFunc(q.sources, func(old *Source) bool { return old.stopped && old.size == 0 }), s)
 	return s
 }
 
@@ -106,6 +106,7 @@ func (m *machine) add(s *Source, j *Job) {
 		j.source = s
 	}
 	s.jobs.insertAfter(s.jobs.last, j)
+	s.size++
 }
 
 // enter is the message's reaching the middleware, which knows its handler.
@@ -165,7 +166,10 @@ func (m *machine) finish(j *Job, result Result) Ruling {
 	return ruling
 }
 
+// closeCall also ends what the call still waits for, as it can when middleware has returned ahead of its handler.
 func (m *machine) closeCall(j *Job) {
+	m.withdraw(j)
+	m.dropBatch(j)
 	if !j.call.open {
 		return
 	}
@@ -278,13 +282,12 @@ func (m *machine) leave(j *Job) {
 	if j.state == Gone {
 		return
 	}
-	m.withdraw(j)
-	m.dropBatch(j)
 	m.closeCall(j)
 	m.set(j, Gone)
 	m.freeSlot(j)
 	m.letPass(j)
 	j.source.jobs.remove(j)
+	j.source.size--
 	if next := j.queue().leaveKey(j); next != nil {
 		m.enqueue(next, Queued, &j.queue().queued, false)
 	}

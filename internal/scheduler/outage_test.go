@@ -160,3 +160,20 @@ func TestAHungCallIsNamedAfterAMinuteAndAgainAsItAges(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAckedMessageGetsItsCallAfterItsQueueIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, scheduler.HandlerConfig{RateLimit: 1}, nil)
+		r.call(succeeded)
+		r.queue.Close()
+
+		job, began := new(scheduler.Job), time.Now()
+		r.source.Enter(job, r.handler, "")
+		defer job.Exit()
+		giveUp := make(chan struct{})
+		defer time.AfterFunc(time.Minute, func() { close(giveUp) }).Stop()
+		granted, _ := job.Request(t.Context(), giveUp, true, false)
+		assert.True(t, granted)
+		assert.Equal(t, time.Second, time.Since(began))
+	})
+}

@@ -177,7 +177,7 @@ func (w *world) isWaitedFor(member *delivery, later []*delivery) bool {
 	followed := member.key != "" && slices.ContainsFunc(later, func(d *delivery) bool { return d.key == member.key })
 	h := q.handler
 	inRampUp := h.outage.window > 0 && h.outage.running >= h.outage.window && slices.ContainsFunc(later, func(d *delivery) bool { return d.is(asking) && !d.Suspect })
-	return followed || inRampUp || len(q.deliveries) >= q.prefetch
+	return followed || inRampUp || w.count(func(d *delivery) bool { return d.source == member.source }) >= q.prefetch
 }
 
 func (w *world) checkEnd() {

@@ -38,10 +38,10 @@ type Queue struct {
 	count                              [stateCount]int
 	succeeded, failed                  uint64
 	lastStart                          time.Time
-	dirty                              bool
+	dirty, closed                      bool
 
-	// changed belongs to the Scheduler. It is nil unless somebody waits for the queue's Load to change.
-	changed chan struct{}
+	// changed belongs to the Scheduler, which fires it when the queue's Load has changed.
+	changed signal
 }
 
 // Source is the messages that one channel has brought to a queue. They go back to the broker together.
@@ -49,8 +49,12 @@ type Source struct {
 	queue    *Queue
 	prefetch int
 	jobs     list
+	size     int
 	stopped  bool
 }
+
+// isFull reports whether the broker can send nothing more until one of the jobs is settled.
+func (s *Source) isFull() bool { return s.prefetch > 0 && s.size >= s.prefetch }
 
 // orders is what an operator has decided for the queues of one name.
 type orders struct {

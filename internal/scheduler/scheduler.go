@@ -19,8 +19,25 @@ type Scheduler struct {
 	tickAt     time.Time
 	stopTimer  func() bool
 	announcing bool
-	// nextEvent is nil unless somebody waits for that.
-	nextEvent chan struct{}
+	nextEvent  signal
+}
+
+// signal wakes all that wait for something, and allocates nothing while none does. It is used with the Scheduler's lock.
+type signal struct{ fired chan struct{} }
+
+// next returns a channel that the next fire closes.
+func (s *signal) next() <-chan struct{} {
+	if s.fired == nil {
+		s.fired = make(chan struct{})
+	}
+	return s.fired
+}
+
+func (s *signal) fire() {
+	if s.fired != nil {
+		close(s.fired)
+		s.fired = nil
+	}
 }
 
 // New returns a Scheduler. onOverdue may be nil, and may call the Scheduler.
@@ -63,21 +80,12 @@ func (s *Scheduler) unlockAndTake(take bool) (taken Carrier) {
 		}
 	}
 	for _, j := range out.woken {
-		select {
-		case j.wake <- struct{}{}:
-		default:
-		}
+		j.wake.fire()
 	}
 	for _, q := range out.changed {
-		if q.changed != nil {
-			close(q.changed)
-			q.changed = nil
-		}
+		q.changed.fire()
 	}
-	if s.nextEvent != nil {
-		close(s.nextEvent)
-		s.nextEvent = nil
-	}
+	s.nextEvent.fire()
 	clear(out.dispatched)
 	clear(out.woken)
 	out.dispatched, out.woken, out.changed = out.dispatched[:0], out.woken[:0], out.changed[:0]
@@ -154,9 +162,11 @@ func (s *Scheduler) NewHandler(config HandlerConfig) *Handler {
 func (s *Scheduler) Status() []Status {
 	s.lock()
 	defer s.unlock()
-	all := make([]Status, len(s.queues))
-	for i, q := range s.queues {
-		all[i] = s.status(q)
+	all := make([]Status, 0, len(s.queues))
+	for _, q := range s.queues {
+		if !q.closed {
+			all = append(all, s.status(q))
+		}
 	}
 	return all
 }
@@ -165,10 +175,7 @@ func (s *Scheduler) Status() []Status {
 func (s *Scheduler) AtRest() (_ bool, changed <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.nextEvent == nil {
-		s.nextEvent = make(chan struct{})
-	}
-	return !slices.ContainsFunc(s.queues, func(q *Queue) bool { return q.underWay() > 0 }), s.nextEvent
+	return !slices.ContainsFunc(s.queues, func(q *Queue) bool { return q.underWay() > 0 }), s.nextEvent.next()
 }
 
 // PauseQueue stops or restarts the calls for the queues of this name, also for those that are yet to be added.
@@ -190,7 +197,7 @@ func (s *Scheduler) ParkProbeOf(name string) (found bool) {
 	s.lock()
 	defer s.unlock()
 	for _, q := range s.queues {
-		if q.Name == name && q.handler != nil && s.parkProbe(q.handler) {
+		if q.Name == name && !q.closed && q.handler != nil && s.parkProbe(q.handler) {
 			found = true
 		}
 	}
@@ -226,11 +233,11 @@ func (q *Queue) Open(prefetch int) *Source {
 	return q.scheduler.open(q, prefetch)
 }
 
-// Close removes the queue from the status. Calls that still run can end as usual.
+// Close removes the queue from the status. Its calls can end as usual, and messages that outer middleware has acked still get theirs.
 func (q *Queue) Close() {
 	q.scheduler.lock()
 	defer q.scheduler.unlock()
-	q.scheduler.removeQueue(q)
+	q.closed = true
 }
 
 // Count returns how many of the queue's messages are in these states.
@@ -258,11 +265,8 @@ func (s *Source) Load() Load {
 	q := s.queue
 	q.scheduler.mu.Lock()
 	defer q.scheduler.mu.Unlock()
-	if q.changed == nil {
-		q.changed = make(chan struct{})
-	}
 	load := s.load()
-	load.Changed = q.changed
+	load.Changed = q.changed.next()
 	return load
 }
 

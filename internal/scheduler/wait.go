@@ -8,7 +8,7 @@ import (
 	"github.com/spillway/spillway/internal/flow"
 )
 
-// The methods in this file are a job's own events. Those that block are called by one goroutine at a time.
+// The methods in this file are a job's own events.
 
 func (j *Job) lock() *Scheduler {
 	s := j.queue().scheduler
@@ -36,10 +36,7 @@ func (j *Job) await(ctx context.Context, stop <-chan struct{}, waiting State, gi
 // sleep is called with the lock, which it does without until the job is woken. It reports false if a signal came first.
 func (j *Job) sleep(signals [3]<-chan struct{}) (woken bool) {
 	s := j.queue().scheduler
-	if j.wake == nil {
-		j.wake = make(chan struct{}, 1)
-	}
-	wake := j.wake
+	wake := j.wake.next()
 	s.unlock()
 	defer s.lock()
 	select {
@@ -110,11 +107,8 @@ func (j *Job) SetAside() { j.event((*machine).setAside) }
 func (j *Job) Exit() {
 	s := j.lock()
 	defer s.unlock()
-	if j.inPipeline = false; j.exited != nil {
-		close(j.exited)
-		j.exited = nil
-	}
-	if j.walkIn {
+	j.inPipeline = false
+	if j.wake.fire(); j.walkIn {
 		s.leave(j)
 	}
 }
@@ -134,17 +128,9 @@ func (j *Job) event(apply func(*machine, *Job)) {
 // lockOutsidePipeline waits for the middleware to return, which can be long after an early ack, or for stop.
 func (j *Job) lockOutsidePipeline(stop <-chan struct{}) *Scheduler {
 	s := j.lock()
-	if !j.inPipeline {
-		return s
+	for j.inPipeline && j.sleep([3]<-chan struct{}{stop}) {
 	}
-	exited := make(chan struct{})
-	j.exited = exited
-	s.unlock()
-	select {
-	case <-exited:
-	case <-stop:
-	}
-	return j.lock()
+	return s
 }
 
 // Leave ends a job whose verdict has been sent, once the middleware has returned or stop is closed.
@@ -172,20 +158,25 @@ func (j *Job) Busy() (_ time.Duration, inBatch bool) {
 
 // Collect puts a running job into a batch, and returns when one of the members has called run with what each has brought.
 // It reports false if the job has left the batch unrun, as it does when ctx is cancelled. stop, or a deadline on ctx, ends the batch's wait.
+// member must be a pointer of this call's own: middleware can give up on a call, and the job can then make another.
 func (j *Job) Collect(ctx context.Context, stop <-chan struct{}, batching *Batching, member any, run func(members []any)) bool {
 	s := j.lock()
-	j.member = member
-	s.collect(j, batching)
-	b := j.batch
-	if b.done == nil {
-		b.done = make(chan struct{})
+	// Middleware has called its handler again by itself, or late. With no slot to share, the message runs alone.
+	if j.state != Running || j.batch != nil {
+		s.unlock()
+		run([]any{member})
+		return true
 	}
+	s.collect(j, batching, member)
+	b := j.batch
+	done := b.done.next()
 	live, release := flow.WithoutDeadline(ctx)
 	defer release()
 	s.start()
-	for ended := ctx.Done(); j.state == Collecting; {
-		switch woken := j.sleep([3]<-chan struct{}{b.done, ended, stop}); {
-		case woken, j.state != Collecting:
+	collects := func() bool { return j.state == Collecting && j.member == member }
+	for ended := ctx.Done(); collects(); {
+		switch woken := j.sleep([3]<-chan struct{}{done, ended, stop}); {
+		case woken, !collects():
 		case live.Err() != nil:
 			s.withdraw(j)
 		default:
@@ -193,29 +184,15 @@ func (j *Job) Collect(ctx context.Context, stop <-chan struct{}, batching *Batch
 			s.flush(b)
 		}
 	}
-	return j.unlockAndRun(b, run)
-}
-
-func (j *Job) unlockAndRun(b *batch, run func(members []any)) (ran bool) {
-	s := j.queue().scheduler
-	if b.leader != j {
-		ran = slices.Contains(b.members, j)
-		if s.unlock(); ran {
-			<-b.done
-		}
-		return ran
+	place := slices.Index(b.brought, member)
+	if s.unlock(); place == 0 {
+		defer j.event(func(m *machine, _ *Job) {
+			m.endBatch(b)
+			b.done.fire()
+		})
+		run(b.brought)
+	} else if place > 0 {
+		<-done
 	}
-	members := make([]any, len(b.members))
-	for i, other := range b.members {
-		members[i] = other.member
-	}
-	s.unlock()
-	defer func() {
-		s.lock()
-		defer s.unlock()
-		s.endBatch(b)
-		close(b.done)
-	}()
-	run(members)
-	return true
+	return place >= 0
 }

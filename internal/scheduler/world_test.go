@@ -279,7 +279,7 @@ func (d *delivery) stopClock(now time.Time) {
 func (w *world) begin(d *delivery) {
 	h := d.from.handler
 	if h.batching != nil {
-		if w.collect(&d.Job, h.batching); d.state == Collecting {
+		if w.collect(&d.Job, h.batching, nil); d.state == Collecting {
 			d.stopClock(w.now)
 			d.phase, d.holds = collecting, false
 		} else {

@@ -83,7 +83,8 @@ func (h *holds) deliver(d *delivery) verdict {
 		defer h.try(d)()
 	}
 	if d.job.Key != "" && h.mayHold(d) {
-		d.Hold = d
+		// A rejected message would have no mark to be known again by, so it is parked as a copy.
+		d.Hold, d.OnOwnChannel = d, false
 	}
 	v := d.deliver()
 	if d.reserved.Load() {

@@ -39,7 +39,7 @@ func (n *session) newDelivery(raw *amqp.Delivery) *delivery {
 func (d *delivery) use(next *pipeline.Delivery, raw *amqp.Delivery) {
 	n := d.session
 	next.Raw, next.Queue, next.Job, next.Source = *raw, n.Queue, &d.job, n.source
-	next.Stopping, next.Capacity, next.OnOwnChannel = n.intake.Done(), n.Consume.Qos.PrefetchCount, !n.forwarded && n.holds == nil
+	next.Stopping, next.Capacity, next.OnOwnChannel = n.intake.Done(), n.Consume.Qos.PrefetchCount, !n.forwarded
 	next.Forwarded = n.forwarded
 	d.Delivery = next
 }

@@ -61,10 +61,11 @@ func (h *holds) load() error {
 	if err := h.log.Sync(n.intake); err != nil {
 		return err
 	}
+	n.noteUnwantedHolds()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, hold := range h.log.Holds() {
-		if hold.State == keylog.Suspect || !h.owns(hold.Digest) {
+		if hold.State == keylog.Suspect || n.owns != nil && !n.owns(hold.Digest) {
 			continue
 		}
 		if k := h.add(hold); hold.State == keylog.Releasing {
@@ -74,8 +75,6 @@ func (h *holds) load() error {
 	n.busy.Go(h.followOrders)
 	return nil
 }
-
-func (h *holds) owns(digest string) bool { return h.session.owns == nil || h.session.owns(digest) }
 
 func (h *holds) add(hold keylog.Hold) *heldKey {
 	k := &heldKey{Hold: hold, digest: hold.Digest, queue: h.session.Queue.Held(hold.Digest)}

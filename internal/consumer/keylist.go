@@ -19,9 +19,8 @@ import (
 type keyList struct {
 	// keyLog is nil until prepare has opened it, and stays so for a queue that has never had held keys or partitions.
 	keyLog atomic.Pointer[keylog.Log]
-	// holding is set by prepare if keys can be held, or are held from a time when they could.
-	holding bool
-	looked  bool
+	// toldOfHolds is set once the log has said that keys are held although the setting is off.
+	toldOfHolds atomic.Bool
 	// releases has the health of the feeds that bring the later messages of keys that are being released.
 	releases health.Registry
 
@@ -30,14 +29,12 @@ type keyList struct {
 	reserved  map[string]bool
 }
 
-// prepareQueue is Config.Prepare, after which it opens the list of keys, once.
+// prepareQueue is Config.Prepare, after which it opens the list of keys. Until there is one, it looks each time: another replica may make it.
 func (s *Subscription) prepareQueue(ctx context.Context, channel topology.OnChannel) error {
-	if err := s.Prepare(ctx, channel); err != nil || s.looked {
+	if err := s.Prepare(ctx, channel); err != nil || s.keyLog.Load() != nil {
 		return err
 	}
-	wanted, err := s.hasKeyLog(ctx)
-	if err != nil || !wanted {
-		s.looked = err == nil
+	if wanted, err := s.hasKeyLog(ctx); err != nil || !wanted {
 		return err
 	}
 	if err := s.checkPartitions(ctx); err != nil {
@@ -47,14 +44,17 @@ func (s *Subscription) prepareQueue(ctx context.Context, channel topology.OnChan
 	if err != nil {
 		return err
 	}
-	s.looked, s.holding = true, s.Queue.HoldKeys > 0 || s.Queue.Ordered && log.Len() > 0
 	s.keyLog.Store(log)
 	s.preparePartitions(log)
-	if s.holding && s.Queue.HoldKeys == 0 {
-		s.Logger.Error("Keys are held, although hold-keys is off",
-			fmt.Errorf("%d stay held until their messages are replayed, dropped or released: see spillway keys", log.Len()), nil)
-	}
+	s.noteUnwantedHolds()
 	return nil
+}
+
+func (s *Subscription) noteUnwantedHolds() {
+	if held := s.keyLog.Load().Len(); held > 0 && s.Queue.Ordered && s.Queue.HoldKeys == 0 && !s.toldOfHolds.Swap(true) {
+		s.Logger.Error("Keys are held, although hold-keys is off",
+			fmt.Errorf("%d stay held until their messages are replayed, dropped or released: see spillway keys", held), nil)
+	}
 }
 
 // hasKeyLog also finds a list that earlier settings have left behind.
@@ -105,7 +105,8 @@ func (s *Subscription) checkHoldLimit(digest string, reserve bool) error {
 			}
 		}
 		if others >= limit {
-			return fmt.Errorf("queue %q has reached its hold-keys of %d: replay, drop or release what spillway keys lists", s.Queue.Queue, limit)
+			return fmt.Errorf("queue %q has reached its hold-keys of %d: raise that, or replay, drop or release what spillway keys lists",
+				s.Queue.Queue, limit)
 		}
 	}
 	if reserve {

@@ -30,6 +30,8 @@ type reconnecting struct {
 	// logged is the latest cause that was logged, so that a lasting one has one line.
 	logged          string
 	meetsUnreadable bool
+	// mayHaveConsumed is set once a session has asked the broker for messages.
+	mayHaveConsumed bool
 	// lostMessages is set if a session that had unsettled messages was lost, until the next one opens.
 	lostMessages bool
 	// predecessorSeenAt is when checkPredecessor began to wait, or zero.
@@ -134,8 +136,8 @@ func (f *feed) checkPredecessor(ctx context.Context) error {
 	if f.takesTurns() {
 		return f.awaitTurn(ctx)
 	}
-	// With either of these, the broker makes the next session wait.
-	if !f.Queue.Ordered || f.forwarded || f.Queue.IsStream() || f.Consume.Exclusive || f.Queue.HasSingleActiveConsumer() {
+	brokerWaits := f.forwarded || f.Consume.Exclusive || f.Queue.HasSingleActiveConsumer()
+	if !f.Queue.Ordered || f.Queue.IsStream() || !f.mayHaveConsumed || brokerWaits {
 		return nil
 	}
 	var doubt error

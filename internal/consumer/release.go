@@ -84,7 +84,7 @@ func (h *holds) interruptRelease(k *heldKey) {
 
 func (h *holds) release(ctx context.Context, k *heldKey) {
 	n := h.session
-	for failures := 1; h.runFollowers(ctx, k) && h.owns(k.digest); failures++ {
+	for failures := 1; h.runFollowers(ctx, k); failures++ {
 		err := h.deleteQueue(ctx, k)
 		if err == nil {
 			h.finish(k)

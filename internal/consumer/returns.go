@@ -37,8 +37,8 @@ func (n *session) gatherReturns(leftovers []amqp.Delivery) {
 	if len(leftovers) == 0 || slices.ContainsFunc(leftovers, isFresh) || n.acks.unsettled() < n.prefetch || n.channel.IsClosed() {
 		return
 	}
-	// A standby would start as soon as this consumer is cancelled, ahead of its messages.
-	if n.feed == n.main && n.Queue.HasSingleActiveConsumer() && !n.isLocked() {
+	// A standby would start as soon as this consumer is cancelled, ahead of its messages. A held key's queue can have one too.
+	if n.release != nil || n.Queue.HasSingleActiveConsumer() && !n.isLocked() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), n.connection.Timeout()/2)

@@ -33,7 +33,7 @@ type session struct {
 	source     *scheduler.Source
 	// suspects is nil without the crash limit.
 	suspects *suspects
-	// holds is nil without held keys. For a release it is that of the session which has begun the release.
+	// holds is nil without a list of keys. For a release it is that of the session which has begun the release.
 	holds *holds
 	// reader is set if the session moves its messages to partitions, and handles none.
 	reader      *partition.Reader
@@ -89,6 +89,7 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 		err = n.takeLock(ctx)
 	}
 	if err == nil {
+		f.mayHaveConsumed = true
 		err = link.BoundedBy(ctx, n.start)
 	}
 	if err != nil {
@@ -105,7 +106,8 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	}
 	if f.release != nil {
 		n.holds = f.release.holds
-	} else if f.holding && n.reader == nil {
+	} else if f.Queue.Ordered && f.keyLog.Load() != nil && n.reader == nil {
+		// Whatever this replica's settings say, another may have held a key.
 		n.holds = newHolds(n)
 	}
 	n.intake, n.stopIntake = context.WithCancelCause(ctx)

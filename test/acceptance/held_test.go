@@ -310,3 +310,71 @@ func TestNoKeySkipsAMessageThroughParkingReplaysCutsAndRestarts(t *testing.T) {
 		})
 	})
 }
+
+func TestAReplicaWithoutHoldKeysHonoursAKeyThatWasHeldAfterItsStart(t *testing.T) {
+	t.Parallel()
+	holdAndLeave := func(b *bank, holder *service) {
+		b.send(history("ann", 0, 5)...)
+		b.awaitFollowers("ann", 4)
+		holder.stop()
+		b.send(history("ann", 5, 8)...)
+	}
+	checkHonoured := func(b *bank) {
+		b.awaitFollowers("ann", 7)
+		assert.Len(b.fixture.t, b.logged("although hold-keys is off"), 1)
+		b.broken.Clear()
+		b.replayAll(b.errorQueue)
+		b.accounts.await(b.fixture.t, 8)
+		b.awaitHeld()
+	}
+	t.Run("as a standby", func(t *testing.T) {
+		b := newBank(on(t, spillways), 10, "ann/0")
+		holder := b.open()
+		b.settings.HoldKeys = 0
+		b.open()
+		holdAndLeave(b, holder)
+		checkHonoured(b)
+	})
+	t.Run("after a lost connection", func(t *testing.T) {
+		b := newBank(on(t, spillways), 0, "ann/0")
+		proxy := b.throughProxy()
+		b.open()
+		proxy.Down()
+		b.awaitConsumers(b.queue, 0)
+		b.config.Connection.AmqpURI, b.settings.HoldKeys = b.URL, 10
+		holdAndLeave(b, b.open())
+		proxy.Up()
+		checkHonoured(b)
+	})
+}
+
+//ci:every-broker
+func TestTheNextConsumerOfAReleasedKeyBeginsWithItsFirstFollower(t *testing.T) {
+	f := on(t, spillways)
+	f.settings.DrainTimeout = 0
+	b := newBank(f, 10, "ann/0")
+	s := b.open()
+	f.send(history("ann", 0, 60)...)
+	f.awaitFollowers("ann", 59)
+	s.stop()
+	_, err := f.openQueue(f.errorQueue).ReleaseKey(t.Context(), f.queue, "ann", errorqueue.ReleaseOptions{})
+	require.NoError(t, err)
+
+	hang := func(msg *message.Message) error {
+		<-msg.Context().Done()
+		return msg.Context().Err()
+	}
+	s = f.start(hang)
+	f.awaitCalls("ann/1", 1)
+	s.stop()
+	// This time all that the service takes has been returned before.
+	s = f.start(hang)
+	f.awaitCalls("ann/1", 2)
+	require.NoError(t, f.Try(func(channel *amqp091.Channel) error {
+		next, err := channel.Consume(f.followers("ann"), "", false, false, false, false, nil)
+		require.NoError(t, err)
+		s.stop()
+		assert.Equal(t, "ann/1", string(testbroker.Receive(t, next).Body))
+		return nil
+	}))
+}

@@ -2,6 +2,7 @@ package acceptance
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -117,6 +118,18 @@ func TestABatchDoesNotSitOutItsWaitWhileMessagesWaitForIt(t *testing.T) {
 		f.start(handler(&done))
 		f.send(charges(21, 1)...)
 		done.await(t, 20)
+	})
+	t.Run("in its partition", func(t *testing.T) {
+		f := on(t, spillways)
+		f.orderByCustomer(1, 10)
+		f.partition(2)
+		var done ledger
+		f.start(handler(&done))
+		for customer := range 40 {
+			f.send(charge(fmt.Sprint("c", customer), 0))
+		}
+		// Each partition's last few are too few to fill its prefetch.
+		testbroker.Eventually(t, "the full batches have run", func() bool { return done.count() >= 32 })
 	})
 	t.Run("after a pause", func(t *testing.T) {
 		f := on(t, spillways)
@@ -255,4 +268,20 @@ func TestWhatHasNoEffectSaysSoAndNothingFalseIsLogged(t *testing.T) {
 	assert.Len(t, f.logged("No message has reached a handler of this name"), 1)
 	assert.Empty(t, f.logged("Handler paused"))
 	assert.Empty(t, f.logged("still running"))
+}
+
+func TestAnOrderedReplicaThatConnectsLateGetsItsPartitions(t *testing.T) {
+	f := on(t, spillways)
+	b := newBranches(f)
+	f.partition(2)
+	b.open()
+	b.awaitShares(2)
+
+	proxy := f.throughProxy()
+	proxy.Down()
+	f.settings.LazyConnect = true
+	b.open()
+	proxy.Up()
+	b.awaitShares(1, 1)
+	b.settle()
 }

@@ -5,7 +5,7 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spillway
 # What only tests and examples need is in modules of their own, and so stays out of users' builds. go.work joins them.
 PACKAGES := $(patsubst %/go.mod,%/...,$(wildcard ./go.mod ./*/go.mod))
 
-.PHONY: example shop console test test-all test-every-broker programs build lint apidiff bench bench-console bench-db chaos chaos-short fuzz
+.PHONY: example shop console test test-all test-every-broker programs build lint apidiff bench bench-console bench-db bench-fleet chaos chaos-short fuzz
 
 example:
 	@$(WITH_BROKER) go run ./router_example
@@ -71,6 +71,9 @@ bench:
 
 bench-console:
 	@$(WITH_BROKER) -only-private go run ./test/consolebench $(BENCHFLAGS)
+
+bench-fleet:
+	@$(WITH_BROKER) -only-private go run ./test/fleetbench $(BENCHFLAGS)
 
 bench-db:
 	@$(WITH_BROKER) -only-private -install postgresql go run ./test/dbbench $(BENCHFLAGS)

@@ -40,6 +40,7 @@ func (p *Preset) stockConfig(s source) amqp.Config {
 				config.TopologyBuilder = s.config.TopologyBuilder
 			}
 			p.noteUnusedSettings.Do(p.warnOfUnusedSettings)
+			p.awaitOrders(p.open)
 			return p.prepare(p.open, config, exchange, q, own)
 		},
 		DeclareExchange: func(channel *amqp091.Channel, exchange string, config amqp.Config) error {

@@ -33,7 +33,6 @@ func (p *Preset) prepare(ctx context.Context, config amqp.Config, exchange strin
 	if p.open.Err() != nil {
 		return errPresetClosed
 	}
-	p.awaitOrders(ctx)
 	// Without the broker's answers, a refusal would pass for a success.
 	config.Queue.NoWait, config.Exchange.NoWait, config.QueueBind.NoWait = false, false, false
 	builder := builderOf(config)

@@ -30,8 +30,6 @@ type Subscriber struct {
 	connection *broker.Connection
 	registry   *health.Registry
 	intakes    *health.Intakes
-	// awaitOrders lets a subscription know of a pause before it takes a message.
-	awaitOrders func(context.Context)
 
 	open     context.Context
 	shutDown context.CancelFunc
@@ -60,7 +58,6 @@ func (p *Preset) newSubscriber(s source) (*Subscriber, error) {
 		connection:    connection,
 		registry:      &p.subscriptions,
 		intakes:       &p.intakes,
-		awaitOrders:   p.awaitOrders,
 		closed:        make(chan struct{}),
 		subscriptions: map[*consumer.Subscription]struct{}{},
 	}
@@ -89,7 +86,6 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		s.running.Done()
 	}
 
-	s.awaitOrders(ctx)
 	subscription, run, err := consumer.Open(ctx, s.configFor(topic))
 	if err != nil {
 		end()
@@ -182,6 +178,7 @@ func (p *Preset) consumerConfig(s source, connection *broker.Connection, topic s
 		Prepare: func(ctx context.Context, channel topology.OnChannel) error {
 			return p.prepare(ctx, config, exchange, q, channel)
 		},
+		AwaitOrders:        p.awaitOrders,
 		AutoDelete:         config.Queue.AutoDelete,
 		Consume:            s.config.Consume,
 		OrderBy:            p.orderOf(name),

@@ -34,7 +34,10 @@ type Config struct {
 	AutoDelete bool
 
 	// Consume holds the arguments of basic.consume and basic.qos. Its prefetch count must be positive.
-	Consume     amqp.ConsumeConfig
+	Consume amqp.ConsumeConfig
+	// AwaitOrders, if set, returns when the scheduler knows the fleet's orders, or waiting for them is of no use.
+	AwaitOrders func(context.Context)
+
 	Concurrency int
 	// OrderBy, if set, returns a message's key, or "" for none.
 	OrderBy func(*message.Message) string

@@ -86,7 +86,7 @@ func (f *feed) openFirst(ctx context.Context) (*session, error) {
 	}
 	first, err := f.openSession(ctx, prefetch)
 	switch {
-	case errors.Is(err, errNotRunning):
+	case errors.Is(err, errNotRunning), errors.Is(err, errPaused):
 	case broker.IsInExclusiveUse(err), errors.Is(err, lock.ErrTaken):
 		f.standBy()
 	case broker.IsUnreadable(err), errors.Is(err, amqp.ErrClosed):

@@ -119,7 +119,7 @@ func (f *feed) reopen(ctx context.Context) *session {
 	switch {
 	case err == nil:
 		f.noteResumption()
-	case ctx.Err() != nil:
+	case ctx.Err() != nil, errors.Is(err, errPaused):
 	case errors.Is(err, lock.ErrTaken) && f.yield != nil:
 		f.yield()
 	case broker.IsInExclusiveUse(err), errors.Is(err, lock.ErrTaken):

@@ -17,7 +17,11 @@ import (
 	"github.com/spillway/spillway/internal/scheduler"
 )
 
-var errCancelled = errors.New("the broker cancelled the consumer")
+var (
+	errCancelled = errors.New("the broker cancelled the consumer")
+	// errPaused is no failure. The feed opens its session when the pause is over.
+	errPaused = errors.New("the queue was paused while its session opened")
+)
 
 // session is the life of one channel. A verdict goes to the session of its delivery, and so dies with it.
 type session struct {
@@ -86,6 +90,9 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	n.channel = <-opened
 	awaitEnd := notifyEnd(n.channel)
 	if err = f.prepare(ctx, n.onChannel); err == nil {
+		err = f.heedOrders(ctx)
+	}
+	if err == nil {
 		err = n.takeLock(ctx)
 	}
 	if err == nil {
@@ -114,6 +121,17 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	n.alive, n.kill = context.WithCancel(context.WithoutCancel(ctx))
 	go func() { n.lose(awaitEnd()) }()
 	return n, nil
+}
+
+// heedOrders returns errPaused if the feed must not consume. An order may have been given while the broker was out of reach.
+func (f *feed) heedOrders(ctx context.Context) error {
+	if f.AwaitOrders != nil {
+		f.AwaitOrders(ctx)
+	}
+	if f.prefetchFor(f.scheduled.Load().Demand) == 0 {
+		return errPaused
+	}
+	return nil
 }
 
 func (n *session) onChannel(ctx context.Context, work func(*amqp.Channel) error) error {

@@ -78,6 +78,7 @@ func comparisons(size sizes) []comparison {
 		},
 		observing("Observer, Watermill's subscriber", onWatermills, base),
 		observing("Observer, Spillway's subscriber", onSpillways, base),
+		inAFleet(base),
 		parking(base),
 		someFailing("Delayed retry, Watermill's subscriber, prefetch 1", onWatermills, small),
 		someFailing("Delayed retry, Spillway's subscriber, prefetch 1", onSpillways, small),

@@ -238,3 +238,23 @@ func TestAPauseHoldsThroughAKilledBrokerAndIsReadInAMemoryAlarm(t *testing.T) {
 	s.resume()
 	s.awaitCalls(s.work, 41)
 }
+
+func TestAReplicaThatStartsWithoutItsBrokerReadsTheOrdersWhenThatComes(t *testing.T) {
+	s := onSharedBroker(t)
+	first := s.startReplicas(1)[0]
+	s.pause()
+	first.stop()
+	s.send(s.work, 40)
+	proxy := testbroker.NewProxy(t, s.URL)
+	proxy.Down()
+	s.config.Connection.AmqpURI, s.settings.LazyConnect, s.settings.BrokerTimeout = proxy.URL, true, time.Hour
+	s.start().awaitLog(t, "Cannot read the fleet's orders")
+
+	proxy.Up()
+
+	s.assertStill(0)
+	s.awaitStates(fleet.Paused)
+	for _, d := range s.Take(s.work, 40) {
+		assert.False(t, d.Redelivered)
+	}
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/spillway/spillway/fleet"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/preset"
 )
 
 //ci:every-broker
@@ -188,4 +189,30 @@ func TestParkProbeParksOneMessageAndEndsTheOutage(t *testing.T) {
 		s.AwaitDepth(s.work, 0)
 		assert.Equal(t, "m-0", s.Take(s.settings.Topology.DeadLetter.Queue, 1)[0].Headers["_watermill_message_uuid"])
 	})
+}
+
+func TestAPauseAndALimitCoverEveryPartition(t *testing.T) {
+	s := onSharedBroker(t)
+	s.settings.Queues = map[string]preset.QueueSettings{s.work: {OrderBy: "_watermill_message_uuid", Partitions: 4}}
+	for _, name := range []string{"keys", "replicas", "lock", "part.0-of-4", "part.1-of-4", "part.2-of-4", "part.3-of-4"} {
+		s.Name("work." + name) // to have it deleted
+	}
+	first := s.startReplicas(2)[0]
+	s.send(s.work, 20)
+	s.awaitCalls(s.work, 20)
+
+	s.pause()
+	s.send(s.work, 4*limit)
+	first.stop()
+	s.start()
+	s.awaitStates(fleet.Paused, fleet.Paused)
+	s.assertStill(20)
+
+	_, err := s.operator.Limit(t.Context(), s.work, limit, byAna)
+	require.NoError(t, err)
+	s.mu.Lock()
+	clear(s.calls)
+	s.mu.Unlock()
+	s.resume()
+	s.assertWithinLimit()
 }

@@ -109,12 +109,12 @@ func Health(r fleet.Replica) string {
 	return "unhealthy"
 }
 
-// Rate has a decimal place only where that matters.
+// Rate has two digits, or more before the point.
 func Rate(perSecond float64) string {
 	if perSecond == 0 || perSecond >= 10 {
 		return strconv.FormatFloat(perSecond, 'f', 0, 64)
 	}
-	return strconv.FormatFloat(perSecond, 'f', 1, 64)
+	return strconv.FormatFloat(perSecond, 'g', 2, 64)
 }
 
 // Span is a length of time, as exact as a person needs it.
@@ -170,7 +170,8 @@ func Remarks(q fleet.Queue) (remarks []string) {
 	if q.PausedInProcess {
 		remarks = append(remarks, "paused "+inProcess)
 	}
-	if q.RateLimit > 0 {
+	// An idle replica's share of a limit is next to nothing, and says nothing.
+	if q.RateLimit > 0 && q.SuccessRate+q.FailureRate > 0 {
 		remarks = append(remarks, "at most "+Rate(q.RateLimit)+"/s here")
 	}
 	return remarks

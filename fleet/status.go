@@ -155,5 +155,5 @@ func (s Status) Knows(queue string) error {
 	distance := func(name string) int { return levenshtein.ComputeDistance(typed, strings.ToLower(name)) }
 	slices.Sort(known)
 	nearest := slices.MinFunc(slices.Compact(known), func(a, b string) int { return distance(a) - distance(b) })
-	return fmt.Errorf("%w: %q; did you mean %q?", ErrUnknownQueue, text.Refused(queue), nearest) //nolint:staticcheck // It is a question.
+	return fmt.Errorf("%w: %q; did you mean %q?", ErrUnknownQueue, text.Refused(queue), nearest)
 }

@@ -37,10 +37,10 @@ func (b *bench) sharedLimit() error {
 	return inTurn(
 		func() error { return s.start(3) },
 		func() error {
-			return s.rate("a backlog reaches 3 new replicas", limit, window, func() error { return s.fill(100 * limit) })
+			return s.rate("a backlog reaches 3 new replicas", limit, func() error { return s.fill(100 * limit) })
 		},
-		func() error { return s.rate("2 more join", limit, window, func() error { return s.start(2) }) },
-		func() error { return s.rate("4 leave", limit, window, func() error { return s.stop(4) }) },
+		func() error { return s.rate("2 more join", limit, func() error { return s.start(2) }) },
+		func() error { return s.rate("4 leave", limit, func() error { return s.stop(4) }) },
 		func() error { return s.stop(1) },
 	)
 }
@@ -89,9 +89,9 @@ func (b *bench) largeFleet() error {
 		b.idleTraffic,
 		func() error { return obeyedByAll(b.operator.Limit(b, s.queue(0), limit, fleet.Options{})) },
 		func() error {
-			return s.rate(fmt.Sprintf("a backlog under a limit of %d", limit), limit, window, func() error { return s.fill(15 * limit) })
+			return s.rate(fmt.Sprintf("a backlog under a limit of %d", limit), limit, func() error { return s.fill(15 * limit) })
 		},
-		func() error { return s.rate("the next window", limit, window, nothing) },
+		func() error { return s.rate("the next window", limit, nothing) },
 		func() error { return s.stop(*replicas) },
 	)
 }

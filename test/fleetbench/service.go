@@ -76,7 +76,7 @@ func (s *service) stop(n int) error {
 }
 
 // rate prints the calls a second in a window that begins with a change, as a fraction of a limit.
-func (s *service) rate(name string, limit float64, window time.Duration, change func() error) error {
+func (s *service) rate(name string, limit float64, change func() error) error {
 	before, began := s.calls.Load(), time.Now()
 	if err := change(); err != nil {
 		return err

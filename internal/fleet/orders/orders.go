@@ -18,10 +18,12 @@ const (
 )
 
 const (
-	// MaxName bounds a queue's name and a person's, and MaxReason a reason, in bytes.
-	MaxName, MaxReason = 255, 1000
-	// MinRate and MaxRate bound a limit, in calls a second.
-	MinRate, MaxRate = 1e-6, 1e9
+	// MaxName bounds a queue's name and a person's, in bytes.
+	MaxName = 255
+	// MaxReason bounds a reason, in bytes.
+	MaxReason = 1000
+	// minRate and maxRate bound a limit, in calls a second.
+	minRate, maxRate = 1e-6, 1e9
 	// endedLife is how long a book keeps an order that is over, for a replica that has been out of touch and knows an older one.
 	endedLife = 30 * 24 * time.Hour
 )
@@ -48,7 +50,7 @@ func (o Order) Validate() error {
 		return errors.New("the name of who orders must be at most 255 bytes long")
 	case len(o.Reason) > MaxReason:
 		return errors.New("the reason must be at most 1000 bytes long")
-	case o.Rate != 0 && !(o.Rate >= MinRate && o.Rate <= MaxRate):
+	case o.Rate != 0 && !(o.Rate >= minRate && o.Rate <= maxRate):
 		return errors.New("the rate must be from 0.000001 to 1,000,000,000 calls a second")
 	}
 	return nil

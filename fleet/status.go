@@ -91,6 +91,9 @@ type Queue struct {
 	// Oldest is the call that has run longest, or nil.
 	Oldest *Call `json:"oldest,omitempty"`
 
+	// Partitions is the replica's share, of OfPartitions in all. Both are 0 if it has none.
+	Partitions   int `json:"partitions,omitempty"`
+	OfPartitions int `json:"of_partitions,omitempty"`
 	// HeldKeys counts the keys that wait for a parked or delayed message, in the whole queue and not only in this replica.
 	// HeldSince is when the oldest was first held.
 	HeldKeys  int       `json:"held_keys,omitempty"`

@@ -12,7 +12,9 @@ func (s *Subscription) Intakes() []health.Intake {
 	intakes[0].Standby = intakes[0].Standby || s.Queue.Partitions > 0
 	intakes[0].Held = s.heldKeys()
 	for _, f := range s.partitions.activeFeeds() {
-		intakes = append(intakes, f.describe())
+		intake := f.describe()
+		intake.OfPartitions = s.keyLog.Load().Layout().Partitions
+		intakes = append(intakes, intake)
 	}
 	return intakes
 }

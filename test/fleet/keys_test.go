@@ -27,7 +27,9 @@ func TestStatusAndMetricsShowAPartitionedQueuesHeldKeysOnce(t *testing.T) {
 	s.HoldKey("ann", s.settings.Topology.Error.Queue)
 	s.startReplicas(2)
 
-	assert.Equal(t, 1, s.awaitStates(fleet.Running, fleet.Standby)[fleet.Running].HeldKeys)
+	running := s.awaitStates(fleet.Running, fleet.Standby)[fleet.Running]
+	assert.Equal(t, 1, running.HeldKeys)
+	assert.Contains(t, view.Remarks(running), "1 of 1 partition")
 	notices := view.Notices(s.status())
 	held := slices.IndexFunc(notices, func(n view.Notice) bool { return n.Kind == "held" && n.Subject == s.work })
 	require.GreaterOrEqual(t, held, 0, notices)

@@ -43,6 +43,9 @@ func (m *Member) describe() (fleet.Replica, map[string]int) {
 		q.SuccessRate, q.FailureRate = m.meter.rates(name, statuses[name], now)
 		m.mu.Unlock()
 		for _, intake := range intakes[name] {
+			if intake.OfPartitions > 0 {
+				q.Partitions, q.OfPartitions = q.Partitions+1, intake.OfPartitions
+			}
 			if intake.Held != nil {
 				q.HeldKeys, q.HeldSince = intake.Held.Count, intake.Held.Since
 			}

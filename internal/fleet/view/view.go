@@ -161,6 +161,9 @@ func Remarks(q fleet.Queue) (remarks []string) {
 	if q.Outage != nil {
 		remarks = append(remarks, "outage "+outage(*q.Outage))
 	}
+	if q.Partitions > 0 {
+		remarks = append(remarks, fmt.Sprintf("%d of %s", q.Partitions, readable.Counted(q.OfPartitions, "partition")))
+	}
 	if q.HeldKeys > 0 {
 		remarks = append(remarks, held(q))
 	}

@@ -1,5 +1,5 @@
 # A RabbitMQ for "make example" and "make test". Its management UI is at http://127.0.0.1:15672 (guest, guest).
-# "docker compose --profile shop up" also runs the shop example, which prints the links to its console and its metrics.
+# "docker compose --profile shop up" also runs the shop example, which then stays open, and prints the links to its orders and its console.
 services:
   rabbitmq:
     image: rabbitmq:4.2-management

@@ -1,64 +1,44 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"sync"
+	"sync/atomic"
+
+	"github.com/spillway/spillway/shop_example/shop"
 )
 
-var (
-	errBankDown    = errors.New("the bank is down")
-	errCardExpired = errors.New("the card has expired")
-	errTimeout     = errors.New("the bank did not answer")
-)
+// goodToken is the only token that the bank knows.
+const goodToken = "tok_visa"
 
 // bank stands in for a payment provider.
 type bank struct {
-	*narrator
-
-	mu      sync.Mutex
-	down    bool
-	expired string // a customer
-	// unanswered is a payment that goes through, but whose first answer is lost.
-	unanswered string
-	payments   map[string]int
+	isDown atomic.Bool
+	// losesAnswer makes the next payment go through, and yet fail.
+	losesAnswer atomic.Bool
+	// collected has the cents of each idempotency key.
+	collected sync.Map
 }
 
-func newBank(narrator *narrator) *bank { return &bank{narrator: narrator, payments: map[string]int{}} }
-
-func (b *bank) charge(key, customer string, cents int) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	_, paid := b.payments[key]
+func (b *bank) Collect(_ context.Context, idempotencyKey, token string, cents int) error {
 	switch {
-	case b.down:
-		b.say("bank", "%s: no connection", key)
-		return errBankDown
-	case customer == b.expired:
-		return errCardExpired
-	case paid:
-		b.say("bank", "%s: paid already", key)
-		return nil
+	case b.isDown.Load():
+		return shop.ErrBankDown
+	case token != goodToken:
+		return fmt.Errorf("%w %q", shop.ErrUnknownToken, token)
 	}
-	b.payments[key] = cents
-	b.say("bank", "%s: paid %s", key, money(cents))
-	if key == b.unanswered {
-		return errTimeout
+	b.collected.LoadOrStore(idempotencyKey, cents)
+	if b.losesAnswer.Swap(false) {
+		return errors.New("the bank did not answer")
 	}
 	return nil
 }
 
-// change runs edit, which changes how the bank behaves.
-func (b *bank) change(edit func()) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	edit()
-}
-
-func (b *bank) total() (cents int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, payment := range b.payments {
-		cents += payment
+func (b *bank) total() (total int) {
+	for _, cents := range b.collected.Range {
+		total += cents.(int)
 	}
-	return cents
+	return total
 }

@@ -1,122 +1,164 @@
 package main
 
 import (
-	"cmp"
+	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
 	"github.com/spillway/spillway/errorqueue"
-	"github.com/spillway/spillway/recoverer"
+	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/shop_example/shop"
 )
 
-func (s *shop) haveABadDay(ctx context.Context) error {
-	for _, scene := range []func(context.Context) error{s.sellAsUsual, s.sendTwice, s.loseAnAnswer, s.loseTheBank, s.parkAndReplay} {
-		if err := scene(ctx); err != nil {
+const mistypedToken = "tok_vsia"
+
+func (d *day) play(ctx context.Context) error {
+	for _, scene := range []struct {
+		title string
+		play  func(context.Context) error
+	}{
+		{"Three replicas start, and twelve customers order and pay over HTTP.", d.open},
+		{"Bob orders and does not pay. His order's deadline comes due in the outbox.", d.forgetToPay},
+		{"An event arrives twice, and one of the bank's answers is lost. Nothing is booked or collected twice.", d.repeat},
+		{"An outage: the bank goes down. The shop still takes orders, and the ledger pauses and probes.", d.loseTheBank},
+		{"A bad event: Dee pays with a mistyped token. Her later events wait, and all others go on.", d.holdAKey},
+		{"A deploy: each replica is replaced while orders come in. Dee stays held.", d.deploy},
+		{"The token is corrected, as by: spillway replay ID --edit", d.correctAndReplay},
+		{"A pause for maintenance, as by: spillway pause QUEUE", d.pause},
+	} {
+		d.out.Print("\n", scene.title)
+		if err := scene.play(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
+	d.out.Print("\nThe books:")
+	return d.checkBooks(ctx)
 }
 
-func (s *shop) sellAsUsual(ctx context.Context) error {
-	s.heading("Three customers order.")
-	if err := s.place(ctx, "ada", "bob", "cy"); err != nil {
-		return err
-	}
-	return s.awaitDone(ctx, 3)
-}
-
-func (s *shop) sendTwice(ctx context.Context) error {
-	s.heading("Bob's order is sent again. The inbox knows it, so the bank is not asked.")
-	if err := s.publish(ctx, s.placed["bob"][0]); err != nil {
-		return err
-	}
-	// The stored receipt is published again, and the inbox knows that too.
-	return s.awaitDone(ctx, 1)
-}
-
-func (s *shop) loseAnAnswer(ctx context.Context) error {
-	s.heading("The bank's answer to ada-2 is lost. Her next order waits for the retry, and Bob's does not.")
-	s.bank.change(func() { s.bank.unanswered = "ada-2" })
-	if err := s.place(ctx, "ada", "ada", "bob"); err != nil {
-		return err
-	}
-	return s.awaitDone(ctx, 3)
-}
-
-func (s *shop) loseTheBank(ctx context.Context) error {
-	s.heading("The bank goes down, and six orders come in. Charging pauses, and only probes are sent. Nothing is parked.")
-	s.bank.change(func() { s.bank.down = true })
-	if err := s.place(ctx, "ada", "bob", "cy", "ada", "bob", "cy"); err != nil {
-		return err
-	}
-	if err := s.await(ctx, "charge", recoverer.Paused, 1); err != nil {
-		return err
-	}
-	time.Sleep(2 * time.Second)
-	s.bank.change(func() {
-		s.bank.down = false
-		s.say("bank", "is back")
-	})
-	return s.awaitDone(ctx, 6)
-}
-
-func (s *shop) parkAndReplay(ctx context.Context) error {
-	s.heading("Dee's card has expired, and another order is cut short. No retry can help, so both are parked.")
-	s.bank.change(func() { s.bank.expired = "dee" })
-	if err := s.place(ctx, "dee"); err != nil {
-		return err
-	}
-	if err := s.publisher.Publish(s.orders, message.NewMessageWithContext(ctx, "eve-1", []byte(`{"id": "eve-1", "custo`))); err != nil {
-		return err
-	}
-	if err := s.await(ctx, "charge", recoverer.Republished, 2); err != nil {
-		return err
-	}
-
-	s.heading(`Dee has a new card. Her order is sent back, as by: spillway replay --match "expired"`)
-	s.bank.change(func() { s.bank.expired = "" })
-	parked, err := errorqueue.Open(ctx, errorqueue.Config{URL: s.uri, Queue: s.settings.Topology.Error.Queue})
-	if err != nil {
-		return err
-	}
-	defer parked.Close()
-	if _, err := parked.Replay(ctx, errorqueue.Selection{Match: "expired"}, errorqueue.ReplayOptions{}); err != nil {
-		return err
-	}
-	return s.awaitDone(ctx, 1)
-}
-
-// awaitDone waits until so many more orders have been charged, and their receipts mailed.
-func (s *shop) awaitDone(ctx context.Context, orders int) error {
-	return cmp.Or(s.await(ctx, "charge", recoverer.Handled, orders), s.await(ctx, "mail", recoverer.Handled, orders))
-}
-
-// place publishes a new order for each of the customers.
-func (s *shop) place(ctx context.Context, customers ...string) error {
-	for _, customer := range customers {
-		number := len(s.placed[customer]) + 1
-		o := order{ID: fmt.Sprint(customer, "-", number), Customer: customer, Cents: 500*number + 125*len(customer)}
-		s.placed[customer] = append(s.placed[customer], o)
-		if err := s.publish(ctx, o); err != nil {
+func (d *day) open(ctx context.Context) (err error) {
+	for range 3 {
+		if err := d.startReplica(ctx, "v1"); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// publish returns once the order is in its queue.
-func (s *shop) publish(ctx context.Context, o order) error {
-	body, err := json.Marshal(o)
+	d.parked, err = errorqueue.Open(ctx, errorqueue.Config{URL: d.config.BrokerURL, Queue: d.config.Settings.Topology.Error.Queue})
 	if err != nil {
 		return err
 	}
-	// The inbox knows a duplicate by its UUID, so that is the order's ID.
-	msg := message.NewMessageWithContext(ctx, o.ID, body)
-	msg.Metadata.Set("customer", o.Customer)
-	return s.publisher.Publish(s.orders, msg)
+	if err := d.awaitFleet(ctx, fleet.Running, 3); err != nil {
+		return err
+	}
+	if err := d.everyoneBuys(ctx); err != nil {
+		return err
+	}
+	return d.awaitLedger(ctx, 0)
+}
+
+func (d *day) forgetToPay(ctx context.Context) error {
+	e, err := d.place(ctx, "bob", 1)
+	if err != nil {
+		return err
+	}
+	e.Kind = shop.Cancelled
+	d.expected = append(d.expected, e)
+	return d.awaitLedger(ctx, 0)
+}
+
+func (d *day) repeat(ctx context.Context) error {
+	publisher, err := amqp.NewPublisher(amqp.NewDurableQueueConfig(d.config.BrokerURL), d.config.Logger)
+	if err != nil {
+		return err
+	}
+	defer publisher.Close()
+	first := d.expected[0]
+	again, err := first.Message(ctx)
+	if err != nil {
+		return err
+	}
+	if err := publisher.Publish(d.config.LedgerQueue, again); err != nil {
+		return err
+	}
+	d.bank.losesAnswer.Store(true)
+	if err := d.buy(ctx, first.Customer, goodToken); err != nil {
+		return err
+	}
+	return d.awaitLedger(ctx, 0)
+}
+
+func (d *day) loseTheBank(ctx context.Context) error {
+	d.bank.isDown.Store(true)
+	if err := d.everyoneBuys(ctx); err != nil {
+		return err
+	}
+	if err := d.awaitFleet(ctx, fleet.InOutage, 1); err != nil {
+		return err
+	}
+	d.bank.isDown.Store(false)
+	d.say("bank", "is back")
+	return d.awaitLedger(ctx, 0)
+}
+
+func (d *day) holdAKey(ctx context.Context) error {
+	if err := d.buy(ctx, "dee", mistypedToken); err != nil {
+		return err
+	}
+	if err := d.everyoneBuys(ctx); err != nil {
+		return err
+	}
+	return d.awaitHeld(ctx, 2)
+}
+
+func (d *day) deploy(ctx context.Context) error {
+	for range 3 {
+		if err := d.startReplica(ctx, "v2"); err != nil {
+			return err
+		}
+		if err := d.everyoneBuys(ctx); err != nil {
+			return err
+		}
+		if err := d.stopReplicas(1); err != nil {
+			return err
+		}
+	}
+	if err := d.awaitFleet(ctx, fleet.Running, 3); err != nil {
+		return err
+	}
+	return d.awaitHeld(ctx, 8)
+}
+
+func (d *day) correctAndReplay(ctx context.Context) error {
+	parked, err := d.readParked(ctx)
+	if err != nil {
+		return err
+	}
+	for _, msg := range parked {
+		d.say("parked", "%s: %s", msg.MessageID, msg.Error)
+		corrected := bytes.Replace(msg.Delivery.Body, []byte(mistypedToken), []byte(goodToken), 1)
+		if _, err := d.parked.ReplayEdited(ctx, msg.ID, corrected, errorqueue.ReplayOptions{}); err != nil {
+			return err
+		}
+	}
+	return d.awaitLedger(ctx, 0)
+}
+
+func (d *day) pause(ctx context.Context) error {
+	if _, err := d.operator.Pause(ctx, d.config.LedgerQueue, fleet.Options{Reason: "maintenance"}); err != nil {
+		return err
+	}
+	if err := d.everyoneBuys(ctx); err != nil {
+		return err
+	}
+	if err := d.awaitFleet(ctx, fleet.Paused, 3); err != nil {
+		return err
+	}
+	if err := d.awaitLedger(ctx, 2*len(customers)); err != nil {
+		return fmt.Errorf("the pause did not hold: %w", err)
+	}
+	if _, err := d.operator.Resume(ctx, d.config.LedgerQueue, fleet.Options{}); err != nil {
+		return err
+	}
+	d.say("fleet", "resumed")
+	return d.awaitLedger(ctx, 0)
 }

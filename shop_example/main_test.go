@@ -14,11 +14,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/shop_example/shop"
 )
 
 func TestMain(m *testing.M) { testbroker.Main(m) }
 
 func TestTheShopBalancesItsBooksAndServesItsPages(t *testing.T) {
+	t.Parallel()
 	url := testbroker.Shared(t).URL
 	ctx, closeShop := context.WithCancel(t.Context())
 	defer closeShop()
@@ -43,26 +45,48 @@ func TestTheShopBalancesItsBooksAndServesItsPages(t *testing.T) {
 		assert.NoError(t, testbroker.Receive(t, stopped))
 	}()
 
-	require.Regexp(t, `(?s)ada-2: attempt 1 failed.*ada-2: paid already.*ada-3: paid.*paused: the bank is down.*resumed.*dee-1: parked.*dee-1: done.*`+
-		`ok +13 charges.*ok +\$\S+ in the books.*ok +13 receipts.*ok +only the broken order`, told)
-	assert.Contains(t, get(t, links["metrics"], http.StatusOK), `spillway_publishes_total{result="confirmed"} 29`)
+	require.Regexp(t, `(?s)bob-13 cancelled.*v1 outage.*dee is held by dee-27/paid.*v2 running, v2 running, v2 running.*with 8 events behind.*`+
+		`v2 paused, v2 paused, v2 paused.*ok +174 entries.*ok +\$\S+ paid.*ok +0 orders unpaid.*ok +0 deadlines.*ok +0 events parked.*eve is held`, told)
+	assert.Contains(t, get(t, links["metrics"], http.StatusOK), "spillway_outbox_")
 	assert.Contains(t, get(t, links["console"], http.StatusOK), ".error.queue")
 	get(t, strings.Replace(links["console"], "/console/", "/console/x", 1), http.StatusForbidden)
+
+	service := &replica{url: strings.TrimSuffix(links["metrics"], "/metrics")}
+	for _, refused := range []struct {
+		why, path string
+		body      any
+		status    int
+	}{
+		{"an order with no price", "/orders", shop.Order{ID: "zoe-1", Customer: "zoe", SecondsToPay: hour}, http.StatusBadRequest},
+		{"an order with a used ID", "/orders", shop.Order{ID: "ada-1", Customer: "ada", Cents: 1, SecondsToPay: hour}, http.StatusConflict},
+		{"a second payment", "/orders/ada-1/payment", shop.Payment{Token: goodToken}, http.StatusConflict},
+		{"a payment after the deadline", "/orders/bob-13/payment", shop.Payment{Token: goodToken}, http.StatusConflict},
+	} {
+		status, err := service.request(ctx, http.MethodPost, refused.path, refused.body)
+		require.NoError(t, err)
+		assert.Equal(t, refused.status, status, refused.why)
+	}
 }
 
-func TestTheBooksAreWrongAfterADoubleCharge(t *testing.T) {
+func TestEachCheckOfTheBooksCanFail(t *testing.T) {
+	t.Parallel()
 	client := testbroker.Shared(t)
 	var told strings.Builder
-	s := newShop(client.URL, client.Name("shop"), newNarrator(&told))
-	client.DeclareQueue(client.Name("shop.error.queue"), nil)
-	require.NoError(t, s.openBooks(t.Context(), t.TempDir()))
-	defer s.db.Close()
-	s.placed["ada"], s.bank.payments["ada-1"] = []order{{"ada-1", "ada", 500}}, 500
-	_, err := s.db.ExecContext(t.Context(), "INSERT INTO charges VALUES ('ada-1', 'ada', 500), ('ada-1', 'ada', 500); INSERT INTO receipts VALUES ('ada-1')")
+	d, err := newDay(t.Context(), client.URL, client.Name("shop"), t.TempDir(), &told)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, d.close()) }()
+	require.NoError(t, d.open(t.Context()))
+	require.NoError(t, d.checkBooks(t.Context()))
+
+	require.NoError(t, d.buy(t.Context(), "ada", mistypedToken))
+	_, err = d.place(t.Context(), "bob", hour)
+	require.NoError(t, err)
+	client.AwaitDepth(d.config.Settings.Topology.Error.Queue, 1)
+	_, err = d.config.DB.ExecContext(t.Context(), "INSERT INTO ledger SELECT * FROM ledger WHERE order_id = 'cy-3' AND kind = 'paid'")
 	require.NoError(t, err)
 
-	require.ErrorContains(t, s.checkBooks(t.Context()), "$10.00 in the books, and $5.00 at the bank")
-	assert.Equal(t, 4, strings.Count(told.String(), "WRONG"))
+	require.ErrorContains(t, d.checkBooks(t.Context()), "$85.25 paid in the ledger, and $79.50 at the bank")
+	assert.Equal(t, 5, strings.Count(told.String(), "WRONG"))
 }
 
 // compose.yaml builds the shop from a read-only checkout, where nothing can bring go.mod up to date.

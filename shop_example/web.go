@@ -1,25 +1,31 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"errors"
 	"net"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/spillway/spillway/console"
 )
 
-// serveHTTP serves the metrics and the console until ctx ends.
-func (s *shop) serveHTTP(ctx context.Context, address string) error {
+// stayOpen leaves a key held, and serves the console and one of the replicas until ctx ends.
+func (d *day) stayOpen(ctx context.Context, address string) error {
+	d.out.Printf("\nThe shop stays open until Ctrl-C. Eve has mistyped her token too: correct it to %s in the console.", goodToken)
+	if err := cmp.Or(d.buy(ctx, "eve", mistypedToken), d.buy(ctx, "eve", goodToken), d.awaitHeld(ctx, 2)); err != nil {
+		return err
+	}
+
 	// A service would ask its own login. Here, whoever has the link may do anything.
 	secret := rand.Text()
 	failures, err := console.New(console.Config{
-		URL: s.uri, Settings: &s.settings,
+		URL: d.config.BrokerURL, Settings: &d.config.Settings,
 		Authorize: func(r *http.Request, _ console.Action) bool {
 			return subtle.ConstantTimeCompare([]byte(r.PathValue("secret")), []byte(secret)) == 1
 		},
@@ -29,8 +35,12 @@ func (s *shop) serveHTTP(ctx context.Context, address string) error {
 	}
 	defer failures.Close()
 
+	replica, err := url.Parse(d.replicas[0].url)
+	if err != nil {
+		return err
+	}
 	mux := http.NewServeMux()
-	mux.Handle("/metrics", promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{}))
+	mux.Handle("/", httputil.NewSingleHostReverseProxy(replica))
 	mux.Handle("/console/{secret}/", failures)
 
 	listener, err := net.Listen("tcp", address)
@@ -41,9 +51,9 @@ func (s *shop) serveHTTP(ctx context.Context, address string) error {
 	if at.IP.IsUnspecified() {
 		at.IP = net.IPv4(127, 0, 0, 1)
 	}
-	s.heading("The shop stays open until Ctrl-C. Try mending eve-1 in the console, and replaying it.")
-	s.say("metrics", "http://%s/metrics", &at)
-	s.say("console", "http://%s/console/%s/", &at, secret)
+	d.say("order", `curl http://%s/orders -d '{"id": "zoe-1", "customer": "zoe", "cents": 500, "seconds_to_pay": 60}'`, &at)
+	d.say("metrics", "http://%s/metrics", &at)
+	d.say("console", "http://%s/console/%s/", &at, secret)
 
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()

@@ -28,10 +28,10 @@ TESTED := ./test/acceptance $(PACKAGES)
 
 test:
 	$(REPORT_RACE)
-	$(WITH_BROKER) -private -install git $(GO_TEST) $(TESTED)
+	$(WITH_BROKER) -private -install git,curl $(GO_TEST) $(TESTED)
 	@echo "Left out: the slow tests, and those on PostgreSQL, MariaDB, MySQL, Chromium, Firefox and promtool. make test-all runs them."
 
-PROGRAMS := git,postgresql,mariadb,mysql,chromium,firefox,promtool
+PROGRAMS := git,curl,postgresql,mariadb,mysql,chromium,firefox,promtool
 
 programs:
 	$(WITH_BROKER) -only-private -install $(PROGRAMS) true

@@ -1,2 +1,2 @@
-// Package docs checks the manual: that its Go snippets compile, and that its links lead somewhere.
+// Package docs checks the manual: that its Go snippets compile, that its tutorial works, and that its links lead somewhere.
 package docs

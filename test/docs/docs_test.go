@@ -18,9 +18,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/internal/testbroker"
 )
 
 const root = "../.."
+
+func TestMain(m *testing.M) { testbroker.Main(m) }
 
 // pages returns the text of each page by its path.
 func pages(t *testing.T) map[string]string {
@@ -65,6 +69,9 @@ func TestEveryGoSnippetCompiles(t *testing.T) {
 
 	snippets := 0
 	for path, text := range pages(t) {
+		if path == tutorial {
+			continue // Its blocks are whole files, which its own test builds.
+		}
 		for _, at := range goBlock.FindAllStringSubmatchIndex(text, -1) {
 			snippets++
 			code := text[at[2]:at[3]]

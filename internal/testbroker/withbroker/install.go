@@ -23,6 +23,7 @@ type program struct {
 var knownPrograms = map[string]program{
 	rabbitMQ:     {hasRabbitMQ, []string{"rabbitmq-server"}},
 	"git":        {onPathOrIn("git", "/usr/bin"), []string{"git"}},
+	"curl":       {onPathOrIn("curl", "/usr/bin"), []string{"curl"}},
 	"postgresql": {onPathOrIn("initdb", "/usr/lib/postgresql/*/bin"), []string{"postgresql"}},
 	"mariadb":    {onPathOrIn("mariadbd", "/usr/sbin"), []string{"mariadb-server"}},
 	"chromium":   {onPathOrIn("chromium", "/usr/bin"), []string{"chromium"}},

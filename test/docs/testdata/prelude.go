@@ -41,6 +41,7 @@ import (
 )
 
 var (
+	t        *testing.T
 	ctx      context.Context
 	err      error
 	uri, id  string

@@ -200,6 +200,17 @@ func TestConsoleTakesAnOperatorThroughAnIncident(t *testing.T) {
 	inBar := atoi(run(b, chromedp.TextContent(chromedp.CSS("svg a title"))))
 	b.follow(chromedp.Click(chromedp.CSS("svg a rect")))
 	assert.Equal(t, inBar, atoi(b.text("form[action=propose] h2")))
+
+	t.Log("The fleet has three replicas, and the replay of a held key's message succeeds.")
+	b.click("Fleet")
+	b.await("3 running")
+	b.open(d.link)
+	b.click("locked for an audit")
+	b.follow(chromedp.Click(chromedp.CSS("a[data-row]")))
+	b.await("acct_11")
+	b.click("Replay…")
+	b.click("Replay 1 message")
+	d.awaitHandled(t, refused+2)
 }
 
 func (b *tab) replaceInEditor(old, replacement string) {

@@ -22,16 +22,20 @@ import (
 )
 
 const tour = `
-The incident is over, and the shop is still running. Things to try:
+The incident is over, and the shop's three replicas are still running. Things to try:
   - Replay the payments that the bank refused. It is back, so they succeed, and this terminal says so.
   - Replay those in an unknown currency. They fail again, and show their history. Edit one to "EUR".
   - Correct one of the broken bodies in dlx_queue.
+  - Find the ledger's held key, and replay the message that holds it. Those behind it follow, in order.
+  - On the Fleet page, pause a queue, and resume it.
 
   %s
 
 To try the command on the same broker, in another terminal:
   export AMQP_URL=amqp://127.0.0.1:%d/
   go run ./cmd/spillway stats
+  go run ./cmd/spillway status
+  go run ./cmd/spillway keys ledger
   go run ./cmd/spillway doctor --management-url %s
 
 Stop it with Ctrl-C.

@@ -25,6 +25,7 @@ const (
 	incidentOrders = 2400
 	// The shop's later orders are bounded too, at about an hour's worth.
 	laterOrders = 3600
+	lockedOrder = firstOrder + 1850
 )
 
 type order struct {
@@ -49,9 +50,8 @@ type address struct {
 // shop publishes orders, and consumes them through Spillway.
 type shop struct {
 	settings  preset.Settings
-	rabbit    *preset.Preset
 	publisher *amqp.Publisher
-	router    *message.Router
+	replicas  []replica
 	orders    int
 
 	isOver atomic.Bool
@@ -61,45 +61,63 @@ type shop struct {
 	recovered atomic.Int64
 }
 
+type replica struct {
+	rabbit *preset.Preset
+	router *message.Router
+}
+
 func openShop(ctx context.Context, url string) (s *shop, err error) {
-	logger := watermill.NopLogger{}
 	s = &shop{settings: preset.DefaultSettings()}
-	s.settings.Concurrency = 32
+	s.settings.Concurrency = 16
 	s.settings.Fleet.Service = "shop"
 	s.settings.Retry.InitialInterval = 50 * time.Millisecond
-	patient := s.settings.Policy
-	patient.DelayedRetry = []time.Duration{2 * time.Minute}
+	s.settings.Queues = map[string]preset.QueueSettings{"ledger": {OrderBy: "account", HoldKeys: 100, Partitions: 6}}
 
 	config := amqp.NewDurableQueueConfig(url)
-	if s.rabbit, err = preset.New(config, s.settings, logger, preset.ForHandler("send-receipt", patient)); err != nil {
-		return nil, err
+	for range 3 {
+		if err := s.startReplica(ctx, config); err != nil {
+			return nil, err
+		}
 	}
-	subscriber, err := s.rabbit.NewSubscriber()
+	s.publisher, err = amqp.NewPublisher(config, watermill.NopLogger{})
+	return s, err
+}
+
+func (s *shop) startReplica(ctx context.Context, config amqp.Config) error {
+	logger := watermill.NopLogger{}
+	patient := s.settings.Policy
+	patient.DelayedRetry = []time.Duration{2 * time.Minute}
+	rabbit, err := preset.New(config, s.settings, logger, preset.ForHandler("send-receipt", patient))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if s.publisher, err = amqp.NewPublisher(config, logger); err != nil {
-		return nil, err
+	subscriber, err := rabbit.NewSubscriber()
+	if err != nil {
+		return err
 	}
-	s.router = message.NewDefaultRouter(logger)
-	s.router.AddMiddleware(s.rabbit.Middleware)
-	s.router.AddConsumerHandler("charge-card", "payments", subscriber, s.handler(s.charge))
-	s.router.AddConsumerHandler("book-carrier", "shipments", subscriber, s.handler(s.ship))
-	s.router.AddConsumerHandler("send-receipt", "receipts", subscriber, s.handler(s.mail))
+	router := message.NewDefaultRouter(logger)
+	router.AddMiddleware(rabbit.Middleware)
+	router.AddConsumerHandler("charge-card", "payments", subscriber, s.handler(s.charge))
+	router.AddConsumerHandler("book-carrier", "shipments", subscriber, s.handler(s.ship))
+	router.AddConsumerHandler("send-receipt", "receipts", subscriber, s.handler(s.mail))
+	router.AddConsumerHandler("post-entry", "ledger", subscriber, s.handler(s.post))
+	s.replicas = append(s.replicas, replica{rabbit, router})
 	stopped := make(chan error, 1)
-	go func() { stopped <- s.router.Run(ctx) }()
+	go func() { stopped <- router.Run(ctx) }()
 	select {
-	case <-s.router.Running():
-		return s, nil
+	case <-router.Running():
+		return nil
 	case err := <-stopped:
-		return nil, errors.Join(err, errors.New("the shop did not start"))
+		return errors.Join(err, errors.New("the shop did not start"))
 	}
 }
 
 func (s *shop) close() {
-	_ = s.router.Close()
 	_ = s.publisher.Close()
-	_ = s.rabbit.Close()
+	for _, r := range s.replicas {
+		_ = r.router.Close()
+		_ = r.rabbit.Close()
+	}
 }
 
 func (s *shop) handler(handle func(order) error) message.NoPublishHandlerFunc {
@@ -149,6 +167,16 @@ func (s *shop) mail(o order) error {
 	}
 	return nil
 }
+
+// post fails on one order until the incident is over, so that its account is held.
+func (s *shop) post(o order) error {
+	if o.ID == lockedOrder && !s.isOver.Load() {
+		return fmt.Errorf("post order %d: account %s is locked for an audit", o.ID, accountOf(o))
+	}
+	return nil
+}
+
+func accountOf(o order) string { return fmt.Sprintf("acct_%02d", o.ID%37) }
 
 func (s *shop) haveIncident(ctx context.Context, length time.Duration) error {
 	start := time.Now()
@@ -203,12 +231,16 @@ func (s *shop) takeOrder(mayBeFlawed bool) error {
 	if err != nil {
 		return err
 	}
+	topics := []string{"payments", "shipments", "receipts"}
 	if mayBeFlawed && s.orders%400 == 0 {
 		body = append(body[:len(body)-1], ",}"...)
+	} else {
+		topics = append(topics, "ledger") // A broken body there would hold another account.
 	}
 	trace := fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64())
-	for _, topic := range []string{"payments", "shipments", "receipts"} {
+	for _, topic := range topics {
 		msg := message.NewMessage(watermill.NewUUID(), body)
+		msg.Metadata.Set("account", accountOf(o))
 		msg.Metadata.Set("tenant", []string{"north", "south", "west"}[o.ID%3])
 		msg.Metadata.Set("traceparent", fmt.Sprintf("00-%s-%016x-01", trace, rand.Uint64()))
 		if err := s.publisher.Publish(topic, msg); err != nil {

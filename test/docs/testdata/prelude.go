@@ -69,6 +69,13 @@ var (
 	isOnCall, isSupport func(*http.Request) bool
 	cardNumber          *regexp.Regexp
 
+	a1, a2, badA3, a4, b1 *message.Message
+	mended                []byte
+	ledger                interface {
+		Apply(*message.Message) error
+		Of(account string) []string
+	}
+
 	order Order
 	bank  struct {
 		Charge                         func(context.Context, Order, ...string) error

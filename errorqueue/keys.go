@@ -181,6 +181,13 @@ func (r *releaser) release(ctx context.Context, c claim) error {
 		return list.err
 	}
 	hold, _ := list.log.Hold(c.digest)
+	// In a cluster this node's copy of the list can lag, and a hold that is missed here would last for good.
+	if (hold.State != keylog.Parked || hold.Message != c.culprit) && !r.DryRun {
+		if err := list.log.Sync(ctx); err != nil {
+			return err
+		}
+		hold, _ = list.log.Hold(c.digest)
+	}
 	if hold.State != keylog.Parked || hold.Message != c.culprit {
 		return nil
 	}

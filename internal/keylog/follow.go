@@ -41,7 +41,7 @@ func offsetOf(d *amqp.Delivery) int64 {
 	return offset
 }
 
-// lastOffset returns that of the stream's last entry, or -1. The broker sends the last chunk before it answers the cancel.
+// lastOffset returns that of the stream's last entry, or -1.
 func (l *Log) lastOffset(ctx context.Context) (int64, error) {
 	found := make(chan int64, 1)
 	if err := l.config.Connection.Do(ctx, func(channel *amqp.Channel) error {
@@ -50,7 +50,12 @@ func (l *Log) lastOffset(ctx context.Context) (int64, error) {
 		if err != nil {
 			return err
 		}
-		if err := channel.Cancel(tag, false); err != nil {
+		// The stream tells the channel of its last chunk in the background, and a cancel can get there first.
+		// A second consumer waits for the stream's answer, which comes after that.
+		if _, err := consume(channel, l.config.Stream, "next", 1); err != nil {
+			return err
+		}
+		if err := errors.Join(channel.Cancel(tag, false), channel.Cancel("next", false)); err != nil {
 			return err
 		}
 		last := int64(-1)

@@ -3,8 +3,10 @@ package keylog
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -175,4 +177,22 @@ func TestStoredEntriesAreReadAndMalformedOnesLogged(t *testing.T) {
 	assert.Equal(t, []Hold{want}, log.Holds())
 	assert.Equal(t, Layout{4, 1, "c"}, log.Layout())
 	assert.Len(t, f.logger.Captured()[watermill.ErrorLogLevel], 1)
+}
+
+//ci:every-broker
+func TestABusyStreamIsNeverReadAsEmpty(t *testing.T) {
+	f := newFixture(t)
+	writer := f.open(f.URL)
+	require.NoError(t, writer.Put(t.Context(), Hold{Digest: keyhash.Digest("ann"), State: Parked}))
+	var readers sync.WaitGroup
+	for range 16 {
+		readers.Go(func() {
+			for range 10 {
+				last, err := writer.lastOffset(t.Context())
+				assert.NoError(t, errors.Join(err, writer.Sync(t.Context())))
+				assert.GreaterOrEqual(t, last, int64(0))
+			}
+		})
+	}
+	readers.Wait()
 }

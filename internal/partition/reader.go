@@ -111,14 +111,22 @@ func (r *Reader) forward(ctx context.Context, d *amqp.Delivery, to topology.Endp
 		if ctx.Err() != nil {
 			break
 		}
-		if r.Health() == nil {
-			r.Logger.Error("A message cannot be moved to its partition yet, and its key waits", err, nil)
-		}
 		wait := r.Retry.After(failures)
-		r.refusal.Raise(to.Queue, fmt.Errorf("messages of queue %q cannot be moved to their partition: %w", r.Plan.Queue, err), wait+refusalShows)
+		r.noteRefusal(to, err, wait)
 		flow.Sleep(wait, ctx.Done())
 	}
 	return false
+}
+
+// noteRefusal logs only the first of the moves that fail together.
+func (r *Reader) noteRefusal(to topology.Endpoint, err error, wait time.Duration) {
+	r.mu.Lock()
+	isFirst := r.Health() == nil
+	r.refusal.Raise(to.Queue, fmt.Errorf("messages of queue %q cannot be moved to their partition: %w", r.Plan.Queue, err), wait+refusalShows)
+	r.mu.Unlock()
+	if isFirst {
+		r.Logger.Error("A message cannot be moved to its partition yet, and its key waits", err, nil)
+	}
 }
 
 // Health returns an error while a partition refuses messages.

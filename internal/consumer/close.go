@@ -26,9 +26,8 @@ func (n *session) close() {
 		n.acks.flush()
 		leftovers := n.leftovers()
 		if n.keepsOrder() {
-			// A cancel waits for the last acks, and under a lock it lets no successor get ahead.
-			if n.gatherReturns(leftovers); n.isLocked() && n.Queue.IsQuorum() && n.mayHaveAcksPending() {
-				_ = n.cancelConsumer()
+			if n.gatherReturns(leftovers); n.forwarded && n.Queue.IsQuorum() && n.mayHaveAcksPending() {
+				n.awaitAcks()
 			}
 			return n.channel.Close()
 		}
@@ -45,6 +44,17 @@ func (n *session) close() {
 		}
 		return n.channel.Close()
 	})
+}
+
+// awaitAcks makes a quorum queue with a single active consumer take the last acks, which a closed channel would forget.
+//
+// Cancelling the consumer does that too, but the broker then returns the deliveries that are on their way, ahead of the earlier ones.
+// A standby comes and goes by the same path as the acks, and gets no delivery.
+func (n *session) awaitAcks() {
+	standby := n.tag + ".standby"
+	if _, err := n.channel.Consume(n.name, standby, false, false, false, false, n.Consume.Arguments); err == nil {
+		_ = n.channel.Cancel(standby, false)
+	}
 }
 
 // count returns how many messages are ready in the queue, and how many consumers it has.

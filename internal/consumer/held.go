@@ -25,8 +25,8 @@ type holds struct {
 	log     *keylog.Log
 	line    *mover.Line
 	failed  sync.Once
-	// deleting is held for a request on the session's channel, which takes one at a time.
-	deleting sync.Mutex
+	// onTrial has the UUIDs of the suspects that earlier sessions have left in the list. Only load writes it.
+	onTrial map[string]bool
 
 	// mu makes one step of looking up a message's key, and sending the message on its way.
 	mu   sync.Mutex
@@ -40,6 +40,8 @@ type heldKey struct {
 	queue  topology.Endpoint
 	// declared is set once this session has made sure of the queue. isEmpty is set while the queue is known to have no follower.
 	declared, isEmpty bool
+	// lookedUp is set once this session has asked whether the queue was there before it.
+	lookedUp bool
 	// forwarded counts the followers that this session has sent there.
 	forwarded int
 
@@ -52,7 +54,7 @@ type heldKey struct {
 }
 
 func newHolds(n *session) *holds {
-	return &holds{session: n, log: n.keyLog.Load(), line: n.Mover.NewLine(), keys: map[string]*heldKey{}}
+	return &holds{session: n, log: n.keyLog.Load(), line: n.Mover.NewLine(), onTrial: map[string]bool{}, keys: map[string]*heldKey{}}
 }
 
 // load takes over what earlier sessions have written.
@@ -64,7 +66,13 @@ func (h *holds) load() error {
 	n.noteUnwantedHolds()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, hold := range h.log.Holds() {
+	listed := h.log.Holds()
+	for _, hold := range listed {
+		if hold.State == keylog.Suspect && hold.UUID != "" {
+			h.onTrial[hold.UUID] = true
+		}
+	}
+	for _, hold := range listed {
 		if hold.State == keylog.Suspect || n.owns != nil && !n.owns(hold.Digest) {
 			continue
 		}
@@ -123,7 +131,7 @@ func (h *holds) send(k *heldKey, publish func(done func(error)), confirmed func(
 		return
 	}
 	if !k.declared {
-		if err := n.Declarer.DeclareHeld(n.intake, k.queue); err != nil {
+		if err := h.declareQueue(n.intake, k); err != nil {
 			h.startOver(k, err)
 			return
 		}
@@ -132,9 +140,13 @@ func (h *holds) send(k *heldKey, publish func(done func(error)), confirmed func(
 	n.busy.Add(1)
 	publish(func(err error) {
 		defer n.busy.Done()
+		if err == nil {
+			err = h.clearUnproven(k)
+		}
 		if err != nil {
 			h.startOver(k, err)
 		} else {
+			n.Queue.ClearStuck(k.queue.Queue)
 			confirmed()
 		}
 	})
@@ -151,19 +163,22 @@ func (h *holds) startOver(k *heldKey, cause error) {
 		n.stopIntake(errResize)
 		n.Logger.Error("The later messages of a held key cannot be put aside, and consuming starts over", cause, watermill.LogFields{"queue": k.queue.Queue})
 		n.Queue.NoteStuck(k.queue.Queue, "cannot be put aside", cause, n.Pipeline.RequeuePause())
-		n.busy.Go(func() { flow.Sleep(n.Pipeline.RequeuePause(), n.lost) })
+		n.busy.Go(func() {
+			h.discardIfUnproven(k, cause)
+			flow.Sleep(n.Pipeline.RequeuePause(), n.lost)
+		})
 	})
 }
 
 // write repeats a change to the list of keys until it is made. It reports false if the session ends first.
 func (h *holds) write(hold keylog.Hold, change func(context.Context) error) bool {
 	n := h.session
+	defer n.Queue.ClearStuck(hold.UUID)
 	// After a loss the keys are another session's.
 	for failures := 1; !flow.Closed(n.lost); failures++ {
 		err := change(n.alive)
-		if err == nil {
-			n.Queue.ClearStuck(hold.UUID)
-			return true
+		if err == nil || n.alive.Err() != nil {
+			return err == nil
 		}
 		wait := n.Reconnect.After(failures)
 		if n.Queue.NoteStuck(hold.UUID, "waits for the list of held keys", err, wait); failures == 1 {

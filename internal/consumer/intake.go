@@ -98,6 +98,8 @@ func (n *session) take(raw *amqp.Delivery) {
 // examine finds out what the scheduler needs to know of a message. One that has no key to find is decoded only when its turn comes.
 func (d *delivery) examine() {
 	n := d.session
+	// Each deploy sends a partition's prefetch back, which would then crawl. A message that kills will come back again.
+	mayHaveKilled := d.Raw.Redelivered && (!n.forwarded || returnsOf(&d.Raw) != 1)
 	if n.forwarded {
 		var err error
 		if d.Raw, err = wire.Arrived(d.Raw); err != nil {
@@ -117,7 +119,7 @@ func (d *delivery) examine() {
 		return
 	}
 	d.identify(key)
-	d.job.Suspect = n.CrashLimit > 0 && n.Queue.HoldKeys > 0 && d.Raw.Redelivered
+	d.job.Suspect = n.CrashLimit > 0 && n.Queue.HoldKeys > 0 && (mayHaveKilled || n.holds.onTrial[d.RawID()])
 }
 
 func (n *session) admit(d *delivery) {

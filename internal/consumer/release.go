@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/keylog"
 	"github.com/spillway/spillway/internal/topology"
@@ -22,8 +20,6 @@ const (
 	// markerPatience is how often a marker is sent again, in case the queue has been purged.
 	markerPatience = 30 * time.Second
 )
-
-var errFollowersLeft = errors.New("the key's queue is not empty yet")
 
 // release is the feed that runs a key's followers. A marker that is sent to their queue takes its turn among them, and so shows that they have run.
 type release struct {
@@ -85,7 +81,7 @@ func (h *holds) interruptRelease(k *heldKey) {
 func (h *holds) release(ctx context.Context, k *heldKey) {
 	n := h.session
 	for failures := 1; h.runFollowers(ctx, k); failures++ {
-		err := h.deleteQueue(ctx, k)
+		err := h.deleteEmptyQueue(ctx, k)
 		if err == nil {
 			h.finish(k)
 			return
@@ -105,7 +101,9 @@ func (h *holds) runFollowers(ctx context.Context, k *heldKey) bool {
 	}
 	n := h.session
 	f := n.newFeed(k.queue.Queue, followerPrefetch, func(ctx context.Context, _ topology.OnChannel) error {
-		return n.Declarer.DeclareHeld(ctx, k.queue)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		return h.declareQueue(ctx, k)
 	})
 	f.forwarded, f.release = true, &release{holds: h, key: k, passed: make(chan string)}
 	defer n.releases.Watch(f.health)()
@@ -164,26 +162,6 @@ func (r *release) pass(d *delivery) verdict {
 	case <-d.Stopping:
 	}
 	return ack
-}
-
-// deleteQueue works on the session's own channel, so that it fails if the key has become another session's.
-func (h *holds) deleteQueue(ctx context.Context, k *heldKey) error {
-	h.deleting.Lock()
-	defer h.deleting.Unlock()
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return h.session.onChannel(h.session.alive, func(channel *amqp.Channel) error {
-		queue, err := channel.QueueDeclare(k.queue.Queue, true, false, false, false, k.queue.Arguments)
-		if err != nil {
-			return err
-		}
-		if queue.Messages > 0 {
-			return errFollowersLeft
-		}
-		_, err = channel.QueueDelete(k.queue.Queue, false, false, false)
-		return err
-	})
 }
 
 // finish ends the hold of a closing key whose queue is gone, and lets its newer messages run. It reports false if the session ends first.

@@ -35,6 +35,8 @@ type session struct {
 	deliveries <-chan amqp.Delivery
 	acks       *acks
 	source     *scheduler.Source
+	// asking is held for work in onChannel.
+	asking sync.Mutex
 	// suspects is nil without the crash limit.
 	suspects *suspects
 	// holds is nil without a list of keys. For a release it is that of the session which has begun the release.
@@ -97,10 +99,10 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	}
 	if err == nil {
 		f.mayHaveConsumed = true
-		err = link.BoundedBy(ctx, n.start)
+		err = n.onChannel(ctx, func(*amqp.Channel) error { return n.start() })
 	}
 	if err != nil {
-		go link.Bounded(n.channel.Close) //nolint:errcheck // It is dead or of no use.
+		go n.onChannel(context.Background(), (*amqp.Channel).Close) //nolint:errcheck // It is dead or of no use.
 		return nil, err
 	}
 
@@ -134,8 +136,14 @@ func (f *feed) heedOrders(ctx context.Context) error {
 	return nil
 }
 
+// onChannel waits for earlier work, which goes on after its context has ended.
+// A request that follows a channel's close would make the broker close the connection.
 func (n *session) onChannel(ctx context.Context, work func(*amqp.Channel) error) error {
-	return n.link.BoundedBy(ctx, func() error { return work(n.channel) })
+	return n.link.BoundedBy(ctx, func() error {
+		n.asking.Lock()
+		defer n.asking.Unlock()
+		return work(n.channel)
+	})
 }
 
 func (n *session) start() (err error) {

@@ -22,6 +22,8 @@ const (
 	Parked State = "parked"
 	// Releasing holds the key no longer. The messages that waited behind it are still to be run.
 	Releasing State = "releasing"
+	// Unproven is no hold. It marks a key's queue that has no follower, and may be half declared or half deleted.
+	Unproven State = "unproven"
 )
 
 // Hold is a key whose later messages wait for one message, the culprit. Its JSON is a stored format.

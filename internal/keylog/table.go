@@ -43,7 +43,7 @@ func (e entry) check() error {
 	case e.Hold != nil && (!keyhash.IsDigest(e.Hold.Digest) || len(e.Hold.Message) > maxID),
 		e.End != "" && !keyhash.IsDigest(e.End):
 		return errors.New("it has no valid digest or message ID")
-	case e.Hold != nil && !slices.Contains([]State{Suspect, Waiting, Parked, Releasing}, e.Hold.State):
+	case e.Hold != nil && !slices.Contains([]State{Suspect, Waiting, Parked, Releasing, Unproven}, e.Hold.State):
 		return errors.New("its state is unknown")
 	case e.Layout != nil && (e.Layout.Partitions < 0 || e.Layout.Partitions > MaxPartitions):
 		return fmt.Errorf("it has %d partitions", e.Layout.Partitions)
@@ -117,14 +117,16 @@ func (t *table) state(digest string, hold *Hold, asOf *int64) {
 		t.contradict(&old.statement)
 		return
 	}
-	if old != nil && old.hold != nil {
+	if old != nil && isHold(old.hold) {
 		t.held--
 	}
-	if hold != nil {
+	if isHold(hold) {
 		t.held++
 	}
 	t.records[digest] = &record{statement{at: t.size}, hold, version}
 }
+
+func isHold(h *Hold) bool { return h != nil && h.State != Unproven }
 
 func (t *table) release(order release) *Hold {
 	r := t.records[order.Digest]
@@ -190,7 +192,7 @@ func (t *table) hold(digest string) (Hold, bool) {
 func (t *table) holds() []Hold {
 	holds := make([]Hold, 0, t.held)
 	for _, r := range t.records {
-		if r.hold != nil {
+		if isHold(r.hold) {
 			holds = append(holds, *r.hold)
 		}
 	}

@@ -16,8 +16,7 @@ func TestTheRulesHoldUnderRandomSettingsAndEvents(t *testing.T) {
 			w.after(time.Duration(w.random.Int64N(int64(oneOf(w, time.Second, 20*time.Second)))), w.disturb)
 		}
 		w.settle()
-		for deadline := w.now.Add(90 * time.Second); w.step(deadline); {
-		}
+		w.runFor(90 * time.Second)
 
 		w.calm = true
 		for _, q := range w.queues {
@@ -31,9 +30,14 @@ func TestTheRulesHoldUnderRandomSettingsAndEvents(t *testing.T) {
 			w.after(time.Minute, do)
 		}
 		w.settle()
-		for deadline := w.now.Add(time.Hour); w.step(deadline); {
-		}
+		w.runFor(time.Hour)
 		w.checkEnd()
+	}
+}
+
+func (w *world) runFor(d time.Duration) {
+	for deadline, more := w.now.Add(d), true; more; {
+		more = w.step(deadline)
 	}
 }
 
@@ -165,8 +169,9 @@ func (w *world) nothingStops(d *delivery) bool {
 	q, h := d.from, d.from.handler
 	calls := w.count(func(other *delivery) bool { return other.from.handler == h && other.is(admitted, collecting, calling) })
 	limited := h.outage.window > 0 || h.MaxCalls > 0
-	return !h.byHand && !q.ordered.paused && !(limited && calls > 0) &&
-		!(h.outage.down && h.outage.nextProbe.After(w.now)) && !h.limit.next().After(w.now)
+	stopped := h.byHand || q.ordered.paused || limited && calls > 0 ||
+		h.outage.down && h.outage.nextProbe.After(w.now) || h.limit.next().After(w.now)
+	return !stopped
 }
 
 func (w *world) isWaitedFor(member *delivery, later []*delivery) bool {

@@ -128,7 +128,8 @@ func (j *Job) event(apply func(*machine, *Job)) {
 // lockOutsidePipeline waits for the middleware to return, which can be long after an early ack, or for stop.
 func (j *Job) lockOutsidePipeline(stop <-chan struct{}) *Scheduler {
 	s := j.lock()
-	for j.inPipeline && j.sleep([3]<-chan struct{}{stop}) {
+	for woken := true; woken && j.inPipeline; {
+		woken = j.sleep([3]<-chan struct{}{stop})
 	}
 	return s
 }

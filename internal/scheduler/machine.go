@@ -163,6 +163,9 @@ func (m *machine) finish(j *Job, result Result) Ruling {
 	if ruling != Charge {
 		j.busy = 0
 	}
+	if ruling == WaitFirst {
+		j.handler.outage.nextProber = j
+	}
 	return ruling
 }
 
@@ -332,6 +335,10 @@ func (m *machine) set(j *Job, state State) {
 	if j.line != nil {
 		j.line.remove(j)
 		j.line = nil
+	}
+	if h := j.handler; h != nil && h.outage.nextProber == j {
+		h.outage.nextProber = nil
+		m.touchHandler(h)
 	}
 	q.count[j.state]--
 	q.count[state]++

@@ -82,7 +82,7 @@ func (m *machine) obstacle(j *Job) (obstacle, time.Time) {
 		// Held back by a pause, messages that are acked already would fill the memory.
 	case h.paused, q.orders.paused:
 		return byPause, time.Time{}
-	case o.down && o.running > 0, o.window > 0 && o.running >= o.window:
+	case o.down && o.running > 0, o.nextProber != nil, o.window > 0 && o.running >= o.window:
 		return byOtherCalls, time.Time{}
 	case o.down && o.nextProbe.After(m.now):
 		return byPause, o.nextProbe

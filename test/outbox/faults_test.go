@@ -59,14 +59,17 @@ func faultAfterFirstConfirm(publisher message.Publisher, fault func()) (_ messag
 	}), done
 }
 
-func (f *fixture) requireAllArrive(n int) {
+// faultMessages is how many messages each fault finds in the outbox.
+const faultMessages = 60
+
+func (f *fixture) requireAllArrive() {
 	f.Helper()
 	f.awaitRows(0)
-	f.requireAllInOrder(n, f.take(f.queue, f.broker.Depth(f.queue)))
+	f.requireAllInOrder(faultMessages, f.take(f.queue, f.broker.Depth(f.queue)))
 }
 
 func TestNothingIsLost(t *testing.T) {
-	const n = 60
+	const n = faultMessages
 	suite{
 		"when the relay's process is killed": func(f *fixture) {
 			testbroker.Slow(f)
@@ -77,7 +80,7 @@ func TestNothingIsLost(t *testing.T) {
 			require.ErrorContains(f, err, "killed", "%s", output)
 			require.False(f, f.cancel("0/000000"), "it has arrived")
 			f.relay()
-			f.requireAllArrive(n)
+			f.requireAllArrive()
 		},
 
 		"when the relay's host goes silent, and another takes over in time": func(f *fixture) {
@@ -92,7 +95,7 @@ func TestNothingIsLost(t *testing.T) {
 			testbroker.Receive(f, died)
 			diedAt := time.Now()
 			f.relay()
-			f.requireAllArrive(n)
+			f.requireAllArrive()
 			require.Less(f, time.Since(diedAt), 30*time.Second)
 			f.awaitHealth(dead.Health, "lease")
 		},
@@ -108,14 +111,14 @@ func TestNothingIsLost(t *testing.T) {
 			require.NoError(f, err)
 			require.Empty(f, stuck)
 			network.Up()
-			f.requireAllArrive(n)
+			f.requireAllArrive()
 			f.awaitHealth(f.box.Health, healthy)
 		},
 	}.run(t)
 }
 
 func TestNothingIsLostWhenTheDatabaseIsKilled(t *testing.T) {
-	const n = 60
+	const n = faultMessages
 	suite{"after a confirm": func(f *fixture) {
 		f.needsServer()
 		f.commit(f.queue, events(n, 5)...)
@@ -126,7 +129,7 @@ func TestNothingIsLostWhenTheDatabaseIsKilled(t *testing.T) {
 		f.awaitHealth(f.box.Health, "cannot")
 		require.NoError(f, f.kind.Server.Start())
 		f.db = f.database.Open(f)
-		f.requireAllArrive(n)
+		f.requireAllArrive()
 		f.awaitHealth(f.box.Health, healthy)
 	}}.run(t)
 }

@@ -58,6 +58,22 @@ type browser struct {
 	handedBack, notBack int
 }
 
+// countUnread fails if the queue has a consumer for longer than lockWait. A quorum queue may still count that of the operation before.
+func (q *Queue) countUnread(ctx context.Context) (Depth, error) {
+	for deadline := time.Now().Add(lockWait); ; {
+		depth, err := q.count(ctx, q.reading, q.name)
+		switch {
+		case err != nil || depth.Consumers == 0:
+			return depth, err
+		case time.Now().After(deadline):
+			return depth, busyError(q.name)
+		}
+		if err := sleep(ctx, lockPoll); err != nil {
+			return depth, err
+		}
+	}
+}
+
 func (q *Queue) browse(ctx context.Context) (*browser, error) {
 	link, err := q.reading.Link(ctx)
 	if err != nil {
@@ -65,11 +81,8 @@ func (q *Queue) browse(ctx context.Context) (*browser, error) {
 	}
 	b := &browser{link: link, queue: q.name, timeout: q.timeout, spooling: q.spooling, batchLimit: maxBatch}
 	began := time.Now()
-	if b.depth, err = q.count(ctx, q.reading, q.name); err != nil {
+	if b.depth, err = q.countUnread(ctx); err != nil {
 		return nil, err
-	}
-	if b.depth.Consumers > 0 {
-		return nil, busyError(q.name)
 	}
 	b.traits = q.learnTraits(ctx, link)
 	b.arrivals = newArrivals(orderOf(b.traits), b.depth.Ready, began)

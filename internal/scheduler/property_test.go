@@ -167,7 +167,10 @@ func (w *world) checkProgress() {
 // A message that only awaits its verdict is no such call.
 func (w *world) nothingStops(d *delivery) bool {
 	q, h := d.from, d.from.handler
-	calls := w.count(func(other *delivery) bool { return other.from.handler == h && other.is(admitted, collecting, calling) })
+	calls := w.count(func(other *delivery) bool {
+		keepsProbe := other.is(settling) && &other.Job == h.outage.nextProber
+		return other.from.handler == h && (other.is(admitted, collecting, calling) || keepsProbe)
+	})
 	limited := h.outage.window > 0 || h.MaxCalls > 0
 	stopped := h.byHand || q.ordered.paused || limited && calls > 0 ||
 		h.outage.down && h.outage.nextProbe.After(w.now) || h.limit.next().After(w.now)

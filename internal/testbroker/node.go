@@ -105,18 +105,36 @@ func StartClusterWithPlugins(size int, plugins []string, config ...string) (node
 				return nodes, err
 			}
 		}
-		if err := node.Start(); err != nil {
+	}
+	failures := make([]error, size)
+	var booting sync.WaitGroup
+	for i, node := range nodes {
+		booting.Go(func() { failures[i] = node.Start() })
+	}
+	booting.Wait()
+	if err := errors.Join(failures...); err != nil {
+		return nodes, err
+	}
+	for _, node := range nodes[1:] {
+		if err := node.join(nodes[0]); err != nil {
 			return nodes, err
-		}
-		if i > 0 {
-			for _, step := range [][]string{{"stop_app"}, {"join_cluster", nodes[0].Name}, {"start_app"}} {
-				if _, err := node.Ctl(step...); err != nil {
-					return nodes, err
-				}
-			}
 		}
 	}
 	return nodes, nil
+}
+
+// join does what stop_app, join_cluster and start_app do, without three starts of rabbitmqctl.
+func (n *Node) join(other *Node) error {
+	_, err := n.Eval(fmt.Sprintf(`
+		ok = rabbit:await_startup(),
+		ok = rpc:call('%[1]s', rabbit, await_startup, []),
+		ok = rabbit:stop(),
+		ok = case code:which(rabbit_db_cluster) of
+			non_existing -> rabbit_mnesia:join_cluster('%[1]s', disc);
+			_ -> rabbit_db_cluster:join('%[1]s', disc)
+		end,
+		ok = rabbit:start().`, other.Name))
+	return err
 }
 
 func newNode(script, name string, epmdPort int) (*Node, error) {

@@ -80,7 +80,7 @@ bench-db:
 
 TOXIPROXY_VERSION := v2.11.0
 TOXIPROXY := $(TOOLS)/toxiproxy-$(TOXIPROXY_VERSION)/server
-CHAOS := $(WITH_BROKER) -only-private go run ./test/chaos -toxiproxy $(TOXIPROXY)
+CHAOS := $(WITH_BROKER) -only-private -install postgresql go run ./test/chaos -toxiproxy $(TOXIPROXY)
 
 $(TOXIPROXY):
 	GOBIN=$(@D) go install github.com/Shopify/toxiproxy/v2/cmd/server@$(TOXIPROXY_VERSION)

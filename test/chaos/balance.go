@@ -26,6 +26,19 @@ const (
 	overlapping   breach = "running beside another of their key"
 )
 
+// breaches holds the numbers of the messages for which the promise was broken.
+type breaches map[breach][]int
+
+// err has a line for each kind of breach.
+func (b breaches) err() (err error) {
+	const examples = 5
+	for _, what := range slices.Sorted(maps.Keys(b)) {
+		numbers := b[what]
+		err = errors.Join(err, fmt.Errorf("%d message(s) %s, such as %v", len(numbers), what, numbers[:min(len(numbers), examples)]))
+	}
+	return err
+}
+
 // balance is what a ledger says of the confirmed messages.
 type balance struct {
 	confirmed, handled, parked int
@@ -35,16 +48,14 @@ type balance struct {
 	// timedOut counts the messages that hung, and were delivered again.
 	timedOut           int
 	refused, mayRefuse int
-
-	// breaches holds the numbers of the messages for which the promise was broken.
-	breaches map[breach][]int
+	breaches           breaches
 }
 
 // audit draws the balance after so many faults.
 func (l *ledger) audit(faults int) balance {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	b := balance{refused: l.refused, mayRefuse: l.mayRefuse, breaches: map[breach][]int{}}
+	b := balance{refused: l.refused, mayRefuse: l.mayRefuse, breaches: breaches{}}
 	var latestOfKey [keys]*entry
 	for number := range l.entries {
 		e := &l.entries[number]
@@ -111,12 +122,8 @@ func (p promise) judge(k kind, e, previous *entry, faults int) (found []breach) 
 func (b balance) incomplete() bool { return len(b.breaches[lost])+len(b.breaches[noOutput]) > 0 }
 
 // check returns an error for each way in which the promise was broken.
-func (b balance) check() (err error) {
-	const examples = 5
-	for _, what := range slices.Sorted(maps.Keys(b.breaches)) {
-		numbers := b.breaches[what]
-		err = errors.Join(err, fmt.Errorf("%d message(s) %s, such as %v", len(numbers), what, numbers[:min(len(numbers), examples)]))
-	}
+func (b balance) check() error {
+	err := b.breaches.err()
 	if b.refused > b.mayRefuse {
 		err = errors.Join(err, fmt.Errorf("%d calls went to a dependency that was down, and a pause explains %d", b.refused, b.mayRefuse))
 	}

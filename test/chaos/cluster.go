@@ -19,14 +19,17 @@ import (
 // tries a failed dead-lettering again, and 5 s between a quorum queue's counts.
 const brokerTimers = "-rabbit dead_letter_worker_publisher_confirm_timeout 3000 -rabbit quorum_tick_interval 500"
 
+// oneScheduler saves the nodes of a cluster the cost of competing for a few cores.
+const oneScheduler = "+S 1:1"
+
 // cluster is a scenario's brokers. The harness reaches them directly, and not through the proxies.
 type cluster []*testbroker.Node
 
-func startCluster(size int) (cluster, error) {
-	if err := os.Setenv("RABBITMQ_SERVER_START_ARGS", brokerTimers); err != nil {
+func startCluster(size int, ackTimeout time.Duration) (cluster, error) {
+	if err := os.Setenv("RABBITMQ_SERVER_START_ARGS", oneScheduler+" "+brokerTimers); err != nil {
 		return nil, err
 	}
-	return testbroker.StartCluster(size, fmt.Sprint("consumer_timeout = ", consumerTimeout.Milliseconds()))
+	return testbroker.StartCluster(size, fmt.Sprint("consumer_timeout = ", ackTimeout.Milliseconds()))
 }
 
 func (c cluster) remove() {

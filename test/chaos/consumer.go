@@ -7,18 +7,24 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"sync"
 	"sync/atomic"
 	"syscall"
 )
 
-// consumer runs the service as a child process, and enters its calls in the ledger.
+// crashStatus is the exit status of a service that a message has killed. Such a service is started again at once.
+const crashStatus = 70
+
+// consumer runs the service as a child process.
 type consumer struct {
 	config serviceConfig
-	ledger *ledger
 	log    *os.File
-	// abort is called if the process ends by itself.
+	// hear takes the reports of calls and alarms. abort is called if the process ends by itself.
+	hear  func(report)
 	abort context.CancelCauseFunc
 
+	// mu keeps a signal from falling between a crash and the next process.
+	mu      sync.Mutex
 	current *process
 	// calledAt is when the latest call ended, in Unix nanoseconds.
 	calledAt atomic.Int64
@@ -28,16 +34,34 @@ type consumer struct {
 type process struct {
 	command  *exec.Cmd
 	requests io.Writer
-	ready    chan struct{}
-	vitals   chan vitals
+	// ready is closed when the process has subscribed, or has ended.
+	ready  chan struct{}
+	vitals chan vitals
 
-	signalled atomic.Bool
+	signalled bool
 	exited    chan struct{}
 	exitErr   error
 }
 
 // start returns when a new process has subscribed.
 func (c *consumer) start(ctx context.Context) error {
+	c.mu.Lock()
+	err := c.launch()
+	c.mu.Unlock()
+	if err == nil {
+		_, err = receive(ctx, c.process().ready, "the consumer to subscribe")
+	}
+	return err
+}
+
+func (c *consumer) process() *process {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.current
+}
+
+// launch is called with mu.
+func (c *consumer) launch() error {
 	program, err := os.Executable()
 	if err != nil {
 		return err
@@ -65,13 +89,13 @@ func (c *consumer) start(ctx context.Context) error {
 	}
 	c.current = p
 	go c.follow(p, reports)
-
-	_, err = receive(ctx, p.ready, "the consumer to subscribe")
-	return err
+	return nil
 }
 
 func (c *consumer) follow(p *process, reports io.Reader) {
 	defer close(p.exited)
+	markReady := sync.OnceFunc(func() { close(p.ready) })
+	defer markReady()
 	for decoder := json.NewDecoder(reports); ; {
 		var r report
 		if decoder.Decode(&r) != nil {
@@ -79,22 +103,33 @@ func (c *consumer) follow(p *process, reports io.Reader) {
 		}
 		switch {
 		case r.Ready:
-			close(p.ready)
+			markReady()
 		case r.Vitals != nil:
 			p.vitals <- *r.Vitals
 		case r.Call != nil:
 			c.calledAt.Store(r.Call.Ended)
-			c.ledger.recordCall(*r.Call)
 		}
+		c.hear(r)
 	}
 	p.exitErr = p.command.Wait()
-	if !p.signalled.Load() {
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	crashed := p.command.ProcessState.ExitCode() == crashStatus
+	switch {
+	case crashed && p.signalled:
+		p.exitErr = nil
+	case crashed:
+		if err := c.launch(); err != nil {
+			c.abort(err)
+		}
+	case !p.signalled:
 		c.abort(fmt.Errorf("a consumer ended by itself (%s)", p.command.ProcessState))
 	}
 }
 
 func (c *consumer) ask(what request) error {
-	_, err := fmt.Fprintln(c.current.requests, what)
+	_, err := fmt.Fprintln(c.process().requests, what)
 	return err
 }
 
@@ -102,30 +137,44 @@ func (c *consumer) measure(ctx context.Context) (vitals, error) {
 	if err := c.ask(reportVitals); err != nil {
 		return vitals{}, err
 	}
-	return receive(ctx, c.current.vitals, "the consumer's vitals")
+	return receive(ctx, c.process().vitals, "the consumer's vitals")
 }
 
 // stop shuts the process down gracefully, which has to work.
 func (c *consumer) stop(ctx context.Context) error {
-	c.current.signal(syscall.SIGTERM)
-	if _, err := receive(ctx, c.current.exited, "the consumer to shut down"); err != nil {
+	p := c.claim()
+	// A process that has only just started may not handle the signal yet.
+	if _, err := receive(ctx, p.ready, "the consumer to subscribe"); err != nil {
 		return err
 	}
-	if c.current.exitErr != nil {
-		return fmt.Errorf("the consumer did not shut down cleanly: %w", c.current.exitErr)
+	p.signal(syscall.SIGTERM)
+	if _, err := receive(ctx, p.exited, "the consumer to shut down"); err != nil {
+		return err
+	}
+	if p.exitErr != nil {
+		return fmt.Errorf("the consumer did not shut down cleanly: %w", p.exitErr)
 	}
 	return nil
 }
 
 // end returns when the process has died of the signal.
 func (c *consumer) end(signal syscall.Signal) {
-	if c.current != nil {
-		c.current.signal(signal)
-		<-c.current.exited
+	if p := c.claim(); p != nil {
+		p.signal(signal)
+		<-p.exited
 	}
 }
 
+// claim returns the process, if there is one, which is then expected to end and gets no successor.
+func (c *consumer) claim() *process {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current != nil {
+		c.current.signalled = true
+	}
+	return c.current
+}
+
 func (p *process) signal(signal syscall.Signal) {
-	p.signalled.Store(true)
 	_ = p.command.Process.Signal(signal) // it fails only if the process has ended
 }

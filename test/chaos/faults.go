@@ -29,11 +29,15 @@ type action func(context.Context, *blow) error
 
 // blow is one occurrence of a fault.
 type blow struct {
-	*run
-	// node leads the work queue, and consumer has made the latest call.
+	*stage
+	// The fault is part of a run or of a campaign, and the other is nil.
+	run      *run
+	campaign *campaign
+	// node and consumer are the victims. In a run, they lead the work queue and have made the latest call.
 	node     *testbroker.Node
 	consumer *consumer
-	// streams are the directions that a network fault affects.
+	// links are the proxies, and streams the directions, that a network fault affects.
+	links   []*proxy
 	streams []string
 	began   time.Time
 	// frozen is the process ID of a node that is stopped.
@@ -105,7 +109,7 @@ var (
 		name: "take the dependency down", shortest: time.Second, longest: consumerTimeout + 2*time.Second,
 		inject: func(_ context.Context, b *blow) error { return b.setDependencyDown(true) },
 		repair: func(_ context.Context, b *blow) error {
-			b.ledger.recordOutage(time.Since(b.began))
+			b.run.ledger.recordOutage(time.Since(b.began))
 			return b.setDependencyDown(false)
 		},
 		traces: func(r result) int { return r.balance.refused },
@@ -185,12 +189,12 @@ var (
 	}
 	replayUnderLoad = fault{
 		name:   "replay the error queue",
-		inject: func(ctx context.Context, b *blow) error { return b.replayAll(ctx) },
+		inject: func(ctx context.Context, b *blow) error { return b.run.replayAll(ctx) },
 	}
 	cutInReplay = fault{
 		name: "cut the connections in a replay", longest: time.Second,
 		inject: func(ctx context.Context, b *blow) error {
-			return b.replayHalf(ctx, func() error { return cut.inject(ctx, b) })
+			return b.run.replayHalf(ctx, func() error { return cut.inject(ctx, b) })
 		},
 		repair: cut.repair,
 	}
@@ -218,7 +222,7 @@ func wait(d time.Duration) action {
 
 func onProxies(apply func(p *proxy, streams []string) error) action {
 	return func(_ context.Context, b *blow) (err error) {
-		for _, p := range b.proxies {
+		for _, p := range b.links {
 			err = errors.Join(err, apply(p, b.streams))
 		}
 		return err

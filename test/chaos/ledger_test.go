@@ -94,7 +94,7 @@ func TestLedgerJudgesAMessage(t *testing.T) {
 			if tc.breach == "" {
 				assert.NoError(t, b.check())
 			} else {
-				assert.Equal(t, map[breach][]int{tc.breach: {number}}, b.breaches)
+				assert.Equal(t, breaches{tc.breach: {number}}, b.breaches)
 				assert.ErrorContains(t, b.check(), string(tc.breach))
 			}
 		})
@@ -183,7 +183,7 @@ func TestLedgerCountsEachConfirmedMessageOnce(t *testing.T) {
 		l.recordParked(bad, testWorkload.body(bad))
 	}
 
-	assert.Equal(t, balance{confirmed: 2, handled: 1, parked: 1, duplicates: 2, mostCalls: 3, timedOut: 1, breaches: map[breach][]int{}},
+	assert.Equal(t, balance{confirmed: 2, handled: 1, parked: 1, duplicates: 2, mostCalls: 3, timedOut: 1, breaches: breaches{}},
 		l.audit(testFaults))
 }
 

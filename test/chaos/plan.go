@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"hash/crc32"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -15,17 +17,37 @@ type step struct {
 	streams []string
 }
 
+func chanceFor(scenario string, seed uint64) *rand.Rand {
+	return rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(scenario)))))
+}
+
+func newStep(f fault, chance *rand.Rand) step {
+	return step{
+		fault:   f,
+		after:   0.05 + 0.25*chance.Float64(),
+		lasts:   f.shortest + time.Duration(chance.Float64()*float64(f.longest-f.shortest)),
+		streams: [][]string{bothStreams[:1], bothStreams[1:], bothStreams}[chance.IntN(3)],
+	}
+}
+
+// strike returns when the fault has been repaired.
+func (s step) strike(ctx context.Context, b *blow) error {
+	b.streams, b.began = s.streams, time.Now()
+	if err := s.inject(ctx, b); err != nil {
+		return err
+	}
+	if err := pause(ctx, s.lasts); err != nil || s.repair == nil {
+		return err
+	}
+	return s.repair(ctx, b)
+}
+
 // plan puts faults in a random order, in which those that end the consumer come in the first half.
 // So the process that is checked for leaks has lived through the second.
 func plan(faults []fault, chance *rand.Rand) []step {
 	var ending, others []step
 	for _, f := range faults {
-		s := step{
-			fault:   f,
-			after:   0.05 + 0.25*chance.Float64(),
-			lasts:   f.shortest + time.Duration(chance.Float64()*float64(f.longest-f.shortest)),
-			streams: [][]string{bothStreams[:1], bothStreams[1:], bothStreams}[chance.IntN(3)],
-		}
+		s := newStep(f, chance)
 		if f.endsConsumer {
 			ending = append(ending, s)
 		} else {

@@ -24,6 +24,8 @@ type report struct {
 	Ready  bool    `json:",omitempty"`
 	Call   *call   `json:",omitempty"`
 	Vitals *vitals `json:",omitempty"`
+	// Alarm says that the service has logged an error, or that its health is bad.
+	Alarm bool `json:",omitempty"`
 }
 
 // call is one call of the handler, with the inbox around it if there is one.

@@ -17,7 +17,7 @@ func TestALeakFailsARun(t *testing.T) {
 }
 
 func TestOnlyTheDemonstrationMustLose(t *testing.T) {
-	loss := balance{breaches: map[breach][]int{lost: {7}}}
+	loss := balance{breaches: breaches{lost: {7}}}
 	demonstration := scenario{service: serviceConfig{AckBeforeConfirm: true}}
 
 	assert.ErrorContains(t, result{balance: loss}.judge(), "such as [7]")

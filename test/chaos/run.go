@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"log"
-	"math/rand/v2"
 	"path/filepath"
 	"time"
 
@@ -35,21 +33,49 @@ type run struct {
 }
 
 // play runs a scenario. An error means that it did not reach its end; what the ledger found is in the result.
-func play(ctx context.Context, s scenario, seed uint64, toxiproxy, logs string) (result, error) {
+func play(ctx context.Context, s scenario, o options) (result, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	started := time.Now()
-	r := &run{result: result{scenario: s}, ledger: newLedger(workload{seed}, s.promise(), s.messages())}
+	r := &run{result: result{scenario: s}, ledger: newLedger(workload{o.seed}, s.promise(), s.messages())}
 	defer r.tearDown()
 
-	err := r.setUp(ctx, abort, s, r.ledger, toxiproxy, filepath.Join(logs, s.name))
+	r.abort = abort
+	err := r.setUp(ctx, o)
 	if err == nil {
 		r.declaredAt = time.Now()
-		chance := rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(s.name)))))
-		err = r.perform(ctx, plan(s.faults, chance))
+		err = r.perform(ctx, plan(s.faults, chanceFor(s.name, o.seed)))
 	}
 	r.balance, r.took = r.ledger.audit(r.faults), time.Since(started)
 	return r.result, err
+}
+
+func (r *run) setUp(ctx context.Context, o options) (err error) {
+	dir := filepath.Join(o.logs, r.scenario.name)
+	if err := r.startBrokers(ctx, o, dir, r.scenario.nodes, consumerTimeout); err != nil {
+		return err
+	}
+	if r.database, err = newDatabase(dir); err != nil {
+		return err
+	}
+	if err := r.brokers.do(declareOutputs); err != nil {
+		return err
+	}
+	r.hear = func(heard report) {
+		if heard.Call != nil {
+			r.ledger.recordCall(*heard.Call)
+		}
+	}
+	config := r.scenario.service
+	if config.Settings.Concurrency > 1 && !config.Inbox {
+		config.Work = work
+	}
+	for range r.scenario.nodes {
+		if err := r.addConsumer(ctx, config); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *run) perform(ctx context.Context, steps []step) error {
@@ -143,7 +169,7 @@ func (r *run) burstWith(ctx context.Context, s step) error {
 }
 
 func (r *run) strike(ctx context.Context, s step, leader *testbroker.Node) error {
-	b := &blow{run: r, node: leader, consumer: r.latestCaller(), streams: s.streams, began: time.Now()}
+	b := &blow{stage: &r.stage, run: r, node: leader, consumer: r.latestCaller(), links: r.proxies}
 	reached, _ := r.ledger.progress()
 	r.faults++
 	if reached < r.sent {
@@ -151,13 +177,7 @@ func (r *run) strike(ctx context.Context, s step, leader *testbroker.Node) error
 	}
 	log.Printf("%s: %2d. %s (%s, at message %d of %d)",
 		r.scenario.name, r.faults, s.name, s.lasts.Round(100*time.Millisecond), reached, r.sent)
-	if err := s.inject(ctx, b); err != nil {
-		return err
-	}
-	if err := pause(ctx, s.lasts); err != nil || s.repair == nil {
-		return err
-	}
-	return s.repair(ctx, b)
+	return s.strike(ctx, b)
 }
 
 func (r *run) awaitReached(ctx context.Context, messages int) error {

@@ -28,6 +28,8 @@ type serviceConfig struct {
 	OwnSubscriber, Inbox bool
 	SingleActiveConsumer bool
 	AckBeforeConfirm     bool
+	// Bank makes it the service of bank.go, and Careless one with the mistakes that a campaign has to find.
+	Bank, Careless bool
 
 	// The harness sets the rest.
 	URL      string
@@ -72,6 +74,9 @@ func serve(encodedConfig string) error {
 	defer stop()
 
 	logger := watermill.NewStdLogger(false, false).With(watermill.LogFields{"process": os.Getpid()})
+	if config.Bank {
+		return serveBank(ctx, config, alarmingLogger{logger})
+	}
 	var options []preset.Option
 	if config.AckBeforeConfirm {
 		options = append(options,

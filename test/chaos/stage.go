@@ -25,49 +25,54 @@ type stage struct {
 	consumers []*consumer
 	database  testdb.Database
 	log       *os.File
+	// started counts the consumers that were ever added. hear takes their reports, and abort is called if one ends by itself.
+	started int
+	hear    func(report)
+	abort   context.CancelCauseFunc
 }
 
-// setUp starts the processes, with their files in dir. The caller must call tearDown, even after an error.
-func (s *stage) setUp(ctx context.Context, abort context.CancelCauseFunc, plot scenario, l *ledger, toxiproxy, dir string) (err error) {
+// startBrokers starts a cluster and its proxies, with the logs in dir. The caller must call tearDown, even after an error.
+func (s *stage) startBrokers(ctx context.Context, o options, dir string, nodes int, ackTimeout time.Duration) (err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	if s.log, err = os.Create(filepath.Join(dir, "consumers.log")); err != nil {
 		return err
 	}
-	if s.database, err = newDatabase(dir); err != nil {
+	if s.brokers, err = startCluster(nodes, ackTimeout); err != nil {
 		return err
 	}
-	if s.brokers, err = startCluster(plot.nodes); err != nil {
-		return err
-	}
-	if err := s.brokers.do(declareOutputs); err != nil {
-		return err
-	}
-	var addresses []string
 	for _, node := range s.brokers {
-		p, err := startProxy(ctx, toxiproxy, filepath.Join(dir, "toxiproxy.log"), node.Port)
+		p, err := startProxy(ctx, o.toxiproxy, filepath.Join(dir, "toxiproxy.log"), node.Port)
 		if err != nil {
 			return err
 		}
-		s.proxies, addresses = append(s.proxies, p), append(addresses, loopback(p.port))
+		s.proxies = append(s.proxies, p)
 	}
+	return nil
+}
 
-	for i, p := range s.proxies {
-		config := plot.service
-		config.URL, config.Database = p.url(), s.database
-		if plot.nodes > 1 {
-			config.Settings.Addresses = slices.Concat(addresses[i:], addresses[:i])
-		}
-		if config.Settings.Concurrency > 1 && !config.Inbox {
-			config.Work = work
-		}
-		c := &consumer{config: config, ledger: l, log: s.log, abort: abort}
-		s.consumers = append(s.consumers, c)
-		if err := c.start(ctx); err != nil {
-			return err
+// addConsumer starts one more process. Each prefers the next node.
+func (s *stage) addConsumer(ctx context.Context, config serviceConfig) error {
+	first := s.started % len(s.proxies)
+	s.started++
+	config.URL, config.Database = s.proxies[first].url(), s.database
+	if len(s.proxies) > 1 {
+		for _, p := range slices.Concat(s.proxies[first:], s.proxies[:first]) {
+			config.Settings.Addresses = append(config.Settings.Addresses, loopback(p.port))
 		}
 	}
+	c := &consumer{config: config, hear: s.hear, log: s.log, abort: s.abort}
+	s.consumers = append(s.consumers, c)
+	return c.start(ctx)
+}
+
+// removeConsumer shuts the oldest process down.
+func (s *stage) removeConsumer(ctx context.Context) error {
+	if err := s.consumers[0].stop(ctx); err != nil {
+		return err
+	}
+	s.consumers = s.consumers[1:]
 	return nil
 }
 

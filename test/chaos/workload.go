@@ -26,6 +26,8 @@ const (
 	// failing always returns an error, and panicking always panics.
 	failing
 	panicking
+	// crashing ends the process, until it has been parked and replayed.
+	crashing
 )
 
 // canSucceed reports whether it would be a mistake for such a message to end parked.

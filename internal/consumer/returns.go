@@ -37,6 +37,11 @@ func (n *session) gatherReturns(leftovers []amqp.Delivery) {
 	if len(leftovers) == 0 || slices.ContainsFunc(leftovers, isFresh) || n.acks.unsettled() < n.prefetch || n.channel.IsClosed() {
 		return
 	}
+	// Looking for more returns makes one more than the next consumer takes, and a crash of that consumer would then reorder.
+	// A partition changes hands too often to look without a sign of them.
+	if n.yield != nil && leftovers[len(leftovers)-1].DeliveryTag <= uint64(n.prefetch) {
+		return
+	}
 	// A standby would start as soon as this consumer is cancelled, ahead of its messages. A held key's queue can have one too.
 	if n.release != nil || n.Queue.HasSingleActiveConsumer() && !n.isLocked() {
 		return

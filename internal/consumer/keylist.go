@@ -23,6 +23,7 @@ type keyList struct {
 	toldOfHolds atomic.Bool
 	// releases has the health of the feeds that bring the later messages of keys that are being released.
 	releases health.Registry
+	trials   trials
 
 	// reserved has the digests of the keys that are about to be held.
 	reserving sync.Mutex

@@ -13,6 +13,29 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
+// trialsPatience is how long one suspect may follow another before the log says so, and how often it says so again.
+const trialsPatience = 10 * time.Second
+
+// trials tells when suspects have kept a subscription's other messages waiting for long. Each alone is too short to be noticed.
+type trials struct {
+	mu                      sync.Mutex
+	began, latest, loggedAt time.Time
+}
+
+// note is called as a suspect starts. It returns for how long they have followed each other, and whether to log that.
+func (t *trials) note(now time.Time) (lasted time.Duration, isDue bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if now.Sub(t.latest) > trialsPatience {
+		t.began, t.loggedAt = now, now
+	}
+	t.latest = now
+	if isDue = now.Sub(t.loggedAt) >= trialsPatience; isDue {
+		t.loggedAt = now
+	}
+	return now.Sub(t.began), isDue
+}
+
 // try is the crash limit for an ordered message, which cannot leave its place in line for a side queue.
 // The list of keys has an entry for the message while it runs alone, so an entry that is found there stands for a crash.
 func (h *holds) try(d *delivery) (survived func()) {
@@ -33,6 +56,10 @@ func (h *holds) try(d *delivery) (survived func()) {
 	// Until then the message may be waiting for a pause to end, while others run.
 	d.BeforeCall = sync.OnceFunc(func() {
 		listed.Store(true)
+		if lasted, isDue := n.trials.note(time.Now()); isDue {
+			n.Logger.Error("Messages wait while redelivered ones run alone under the crash limit",
+				fmt.Errorf("that has gone on for %s", lasted.Round(time.Second)), nil)
+		}
 		if err := h.log.Put(n.alive, trial); err != nil {
 			n.Logger.Error("A redelivered message runs without the crash limit", err, fieldsOf(trial))
 		}

@@ -245,12 +245,18 @@ func (n *Node) Ctl(args ...string) (string, error) {
 	return string(output), nil
 }
 
+// givenPorts has the ports that FreePort has returned, whose servers may not listen yet.
+var givenPorts sync.Map
+
 // FreePort returns a loopback port that nothing listens on.
 func FreePort() int {
 	// Below the range of outgoing connections, one of which could take the port while its node is down.
 	const lowest, span = 10_000, 20_000
 	for {
 		port := lowest + rand.IntN(span)
+		if _, given := givenPorts.LoadOrStore(port, nil); given {
+			continue
+		}
 		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
 			_ = listener.Close()
 			return port

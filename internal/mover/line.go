@@ -191,6 +191,7 @@ func (l *Line) openChannel() (err error) {
 	if l.channel != nil && !l.channel.IsClosed() {
 		return nil
 	}
+	l.channel = nil // Close must not find a channel without its link.
 	if l.link, err = l.connection.Link(context.Background()); err != nil {
 		return err
 	}

@@ -97,3 +97,21 @@ func TestAForwardedMessageArrivesAsItLeft(t *testing.T) {
 	require.ErrorContains(t, err, "blob")
 	assert.Equal(t, "A", got.Headers["account"])
 }
+
+func TestALineClosesAfterItsBrokerHasGone(t *testing.T) {
+	client, _, to := newLine(t)
+	proxy := testbroker.NewProxy(t, client.URL)
+	connection := broker.NewConnection(broker.Config{URI: proxy.URL, Timeout: testbroker.Patience}, "line")
+	defer connection.Close()
+	line, results := New(connection, nil).NewLine(), make(chan error, 1)
+	report := func(err error) { results <- err }
+	line.Forward(&amqp.Delivery{}, to, report)
+	require.NoError(t, testbroker.Receive(t, results))
+
+	proxy.Down()
+	testbroker.Eventually(t, "the channel has died", line.channel.IsClosed)
+	line.Forward(&amqp.Delivery{}, to, report)
+	require.Error(t, testbroker.Receive(t, results))
+	assert.Nil(t, line.channel, "closing it without its link would panic")
+	line.Close()
+}

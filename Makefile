@@ -22,7 +22,7 @@ console:
 RACE ?= $(shell go build -race runtime/cgo 2>/dev/null && echo -race)
 REPORT_RACE = $(if $(RACE)$(filter-out file,$(origin RACE)),,@echo "The race detector is off. It needs cgo and a C compiler; on Debian: apt-get install gcc libc6-dev")
 # Most tests wait on the broker, so more of them run at once than there are cores. "make lint" does the vetting.
-GO_TEST = go test $(RACE) -vet=off -count=1 -p 3 -parallel 8 -timeout 20m $(TESTFLAGS)
+GO_TEST = go test $(RACE) -vet=off -count=1 -p 2 -parallel 8 -timeout 20m $(TESTFLAGS)
 # The longest package starts first, so that the others run beside it.
 TESTED := ./test/acceptance $(PACKAGES)
 

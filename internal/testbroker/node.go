@@ -18,6 +18,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"syscall"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -144,7 +145,8 @@ func newNode(script, name string, epmdPort int) (*Node, error) {
 	}
 	n := &Node{Name: name, Port: FreePort(), script: script, dir: dir}
 	// Schedulers that spin while idle would take the cores from the tests.
-	const erlangFlags = "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+	const noSpinning = "+sbwt none +sbwtdcpu none +sbwtdio none"
+	const erlangFlags = noSpinning + " -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
 	n.env = append(os.Environ(),
 		"PATH="+filepath.Dir(script)+string(os.PathListSeparator)+os.Getenv("PATH"),
 		"HOME="+dir,
@@ -159,6 +161,7 @@ func newNode(script, name string, epmdPort int) (*Node, error) {
 		"RABBITMQ_ENABLED_PLUGINS_FILE="+n.path("enabled_plugins"),
 		"RABBITMQ_MNESIA_BASE="+n.path("data"),
 		"RABBITMQ_LOG_BASE="+n.path("log"),
+		"RABBITMQ_CTL_ERL_ARGS="+noSpinning,
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+erlangFlags,
 	)
 	return n, nil
@@ -237,7 +240,8 @@ func (n *Node) Ctl(args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), bootTimeout)
 	defer cancel()
 	command := exec.CommandContext(ctx, filepath.Join(filepath.Dir(n.script), "rabbitmqctl"), append([]string{"--quiet"}, args...)...)
-	command.Env = n.env
+	// Linux shares the cores among sessions, and that of the tests is the most crowded.
+	command.Env, command.SysProcAttr = n.env, &syscall.SysProcAttr{Setsid: true}
 	output, err := command.CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("rabbitmqctl %s: %w\n%s", args[0], err, output)

@@ -16,6 +16,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/outbox"
@@ -27,7 +28,8 @@ func TestMain(m *testing.M) {
 	if job := os.Getenv(relayEnv); job != "" {
 		runRelay(job)
 	}
-	testdb.Main(m)
+	// GORM offers no way to stop the goroutine of its statement cache.
+	testdb.Main(m, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 }
 
 // fixture is a database and a queue of the test's own.

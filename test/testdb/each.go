@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/spillway/spillway/internal/testbroker"
 )
@@ -73,7 +74,7 @@ func Each(t *testing.T, test func(*testing.T, Kind)) {
 }
 
 // Main is [testbroker.Main] for a package that uses [Each].
-func Main(m *testing.M) { testbroker.Main(withServers{m}) }
+func Main(m *testing.M, leaks ...goleak.Option) { testbroker.Main(withServers{m}, leaks...) }
 
 type withServers struct{ *testing.M }
 

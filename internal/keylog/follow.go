@@ -3,7 +3,6 @@ package keylog
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -17,12 +16,11 @@ import (
 )
 
 const (
-	prefetch = 1000
+	consumerTag = "spillway"
+	prefetch    = 1000
 	// maxChunk is the most entries that the broker stores together.
 	maxChunk = 65535
 )
-
-var errEnded = errors.New("the broker ended the consumer")
 
 // reading is one pass over the stream from its first entry, on a channel of its own.
 type reading struct {
@@ -41,40 +39,49 @@ func offsetOf(d *amqp.Delivery) int64 {
 	return offset
 }
 
-// lastOffset returns that of the stream's last entry, or -1.
-func (l *Log) lastOffset(ctx context.Context) (int64, error) {
-	found := make(chan int64, 1)
-	if err := l.config.Connection.Do(ctx, func(channel *amqp.Channel) error {
-		const tag = "last"
-		deliveries, err := consume(channel, l.config.Stream, tag, maxChunk)
-		if err != nil {
-			return err
-		}
-		// The stream tells the channel of its last chunk in the background, and a cancel can get there first.
-		// A second consumer waits for the stream's answer, which comes after that.
-		if _, err := consume(channel, l.config.Stream, "next", 1); err != nil {
-			return err
-		}
-		if err := errors.Join(channel.Cancel(tag, false), channel.Cancel("next", false)); err != nil {
-			return err
-		}
-		last := int64(-1)
-		for d := range deliveries {
-			last = offsetOf(&d)
-		}
-		found <- last
-		return nil
-	}); err != nil {
-		return 0, err
-	}
-	return <-found, nil
-}
-
-func consume(channel *amqp.Channel, stream, from string, prefetch int) (<-chan amqp.Delivery, error) {
-	if err := channel.Qos(prefetch, 0, false); err != nil {
+// read begins a reading at the stream's "first" entry, or at its "last" chunk.
+func (l *Log) read(ctx context.Context, from string, prefetch int) (_ *reading, err error) {
+	r := &reading{table: newTable()}
+	if r.link, err = l.config.Connection.Link(ctx); err != nil {
 		return nil, err
 	}
-	return channel.Consume(stream, from, false, false, false, false, amqp.Table{header.StreamOffset: from})
+	if err := r.link.Bounded(func() (err error) {
+		if r.channel, err = r.link.Channel(); err != nil {
+			return err
+		}
+		if err := r.channel.Qos(prefetch, 0, false); err != nil {
+			return err
+		}
+		r.deliveries, err = r.channel.Consume(l.config.Stream, consumerTag, false, false, false, false, amqp.Table{header.StreamOffset: from})
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// lastOffset returns that of the stream's last entry, or -1.
+func (l *Log) lastOffset(ctx context.Context) (int64, error) {
+	r, err := l.read(ctx, "last", maxChunk)
+	if err != nil {
+		return 0, err
+	}
+	defer r.close()
+	ctx, cancel := context.WithTimeoutCause(ctx, l.config.Connection.Timeout()+broker.EmptyStreamWait, broker.ErrTimeout)
+	defer cancel()
+	first, err := broker.FirstEntry(ctx, r.deliveries, func(ctx context.Context) error { return l.publish(ctx, entry{}) })
+	if first == nil {
+		return -1, err
+	}
+	// The broker sends a chunk in one go, so the rest is ahead of its answer to a cancel.
+	if err := r.link.Bounded(func() error { return r.channel.Cancel(consumerTag, false) }); err != nil {
+		return 0, err
+	}
+	last := offsetOf(first)
+	for d := range r.deliveries {
+		last = offsetOf(&d)
+	}
+	return last, nil
 }
 
 // catchUp reads the stream into a new table, which takes the old one's place once it is complete.
@@ -89,16 +96,8 @@ func (l *Log) catchUp(ctx context.Context, again bool) (_ *reading, err error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &reading{table: newTable()}
-	if r.link, err = l.config.Connection.Link(ctx); err != nil {
-		return nil, err
-	}
-	if err := r.link.Bounded(func() (err error) {
-		if r.channel, err = r.link.Channel(); err == nil {
-			r.deliveries, err = consume(r.channel, l.config.Stream, "first", prefetch)
-		}
-		return err
-	}); err != nil {
+	r, err := l.read(ctx, "first", prefetch)
+	if err != nil {
 		return nil, err
 	}
 	var seen []string
@@ -127,7 +126,7 @@ func (r *reading) next(ctx context.Context, timeout <-chan time.Time) (amqp.Deli
 	select {
 	case d, open := <-r.deliveries:
 		if !open {
-			return d, errEnded
+			return d, broker.ErrConsumerEnded
 		}
 		return d, d.Ack(false)
 	case <-timeout:
@@ -203,10 +202,7 @@ func (l *Log) follow(r *reading) {
 			flow.Sleep(l.config.Reconnect.After(failures), l.open.Done())
 			r, err = l.catchUp(l.open, true)
 		}
-		// If this fails, the next write tries again.
-		if l.config.Publish != nil {
-			_ = l.restate(l.open)
-		}
+		_ = l.restate(l.open) // If this fails, the next write tries again.
 	}
 }
 

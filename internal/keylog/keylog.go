@@ -29,7 +29,7 @@ type Config struct {
 	Stream string
 	// Connection reads the stream. It must not be one that publishes, which a memory alarm would stall.
 	Connection *broker.Connection
-	// Publish returns once the broker has confirmed that the message is in the stream. A Log that only looks needs none.
+	// Publish returns once the broker has confirmed that the message is in the stream.
 	Publish   func(context.Context, amqp.Publishing) error
 	Reconnect backoff.Exponential
 	Logger    watermill.LoggerAdapter
@@ -53,7 +53,7 @@ type Log struct {
 	expected map[string]chan struct{}
 }
 
-// Open reads the stream, and writes nothing. In a cluster the latest entries may still be on their way: see [Log.Sync].
+// Open reads the stream, and changes no hold. In a cluster the latest entries may still be on their way: see [Log.Sync].
 func Open(ctx context.Context, config Config) (*Log, error) {
 	l := &Log{config: config, table: newTable(), changed: make(chan struct{}), expected: map[string]chan struct{}{}}
 	first, err := l.catchUp(ctx, false)

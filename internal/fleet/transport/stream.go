@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -12,19 +13,14 @@ import (
 
 const (
 	// pageSize is the prefetch of a stream's reader.
-	pageSize = 256
-	// markAfter is how long a reader waits for a first entry before it writes a mark.
-	markAfter = 100 * time.Millisecond
-	// markPatience bounds that write, and the wait after it has failed.
-	markPatience = time.Second
-	consumerTag  = "spillway"
+	pageSize    = 256
+	consumerTag = "spillway"
 )
 
 // NoOffset comes before the offset of a stream's first entry.
 const NoOffset int64 = -1
 
-// mark is an entry that says nothing. AMQP does not tell a reader that a stream is empty, and a stream's count lags.
-// So a reader that gets nothing writes a mark, and the mark's arrival shows that nothing came before it.
+// mark is an entry that says nothing: see [broker.FirstEntry].
 type mark struct{}
 
 func (mark) Type() string { return "spillway.mark.v1" }
@@ -95,28 +91,18 @@ func (b *Bus) readPage(ctx context.Context, s Stream, from any) ([]amqp.Delivery
 	if err != nil {
 		return nil, err
 	}
-	var page []amqp.Delivery
-	var markDue, giveUp <-chan time.Time
+	var writeMark func(context.Context) error
 	if _, isOffset := from.(int64); !isOffset {
-		markDue = time.After(markAfter)
+		writeMark = func(ctx context.Context) error { return b.Append(ctx, s, mark{}) }
 	}
-	for len(page) == 0 {
-		select {
-		case d, ok := <-feed.Deliveries:
-			if !ok {
-				return nil, feed.Err()
-			}
-			page = append(page, d)
-		case <-markDue:
-			if b.writeMark(ctx, s) != nil {
-				giveUp = time.After(markPatience)
-			}
-		case <-giveUp:
-			return nil, nil
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
+	first, err := broker.FirstEntry(ctx, feed.Deliveries, writeMark)
+	if errors.Is(err, broker.ErrConsumerEnded) {
+		return nil, feed.Err()
 	}
+	if first == nil {
+		return nil, err
+	}
+	page := []amqp.Delivery{*first}
 	if err := feed.link.BoundedBy(ctx, func() error { return feed.channel.Cancel(consumerTag, false) }); err != nil {
 		return nil, err
 	}
@@ -127,12 +113,6 @@ func (b *Bus) readPage(ctx context.Context, s Stream, from any) ([]amqp.Delivery
 		return nil, feed.Err()
 	}
 	return page, nil
-}
-
-func (b *Bus) writeMark(ctx context.Context, s Stream) error {
-	ctx, cancel := context.WithTimeout(ctx, markPatience)
-	defer cancel()
-	return b.Append(ctx, s, mark{})
 }
 
 func (b *Bus) consume(ctx context.Context, s Stream, from any) (*Feed, error) {

@@ -27,7 +27,7 @@ func (q *Queue) Drop(ctx context.Context, selection Selection, options DropOptio
 		return Report{}, err
 	}
 	ledger := newLedger(options.DryRun)
-	keys := &releaser{DropOptions: options, queue: q, lists: map[string]keyList{}}
+	keys := &releaser{DropOptions: options, keyLists: q.newKeyLists(options.Exchange)}
 	defer keys.close()
 	drop := func(c candidate) error {
 		if err := keys.release(ctx, c.claim); err != nil {

@@ -33,7 +33,7 @@ type HeldKey struct {
 	Key, Digest string
 	// Since is when the key was first held, in UTC.
 	Since time.Time
-	// State says where the message that holds the key is: "parked", "waiting" for a retry, or a crash "suspect".
+	// State says where the message that holds the key is: "parked", "replayed" and not handled yet, "waiting" for a retry, or a crash "suspect".
 	// It is "releasing" once that message holds it no longer, until those behind it have been handled.
 	State string
 	// MessageID is the producer's own for that message, if it has one, and ParkedIn the queue that it is parked in.
@@ -150,13 +150,11 @@ func (q *Queue) describeHold(ctx context.Context, work string, hold keylog.Hold)
 	return key, nil
 }
 
-// releaser releases the keys of the messages that one Drop deletes.
-type releaser struct {
-	DropOptions
-	queue *Queue
-	// lists has each work queue's list of keys, or why that cannot be read.
-	lists    map[string]keyList
-	released []HeldKey
+// keyLists has, for one operation, each work queue's list of keys or why that cannot be read.
+type keyLists struct {
+	queue    *Queue
+	exchange string
+	opened   map[string]keyList
 }
 
 type keyList struct {
@@ -164,47 +162,79 @@ type keyList struct {
 	err error
 }
 
+func (q *Queue) newKeyLists(exchange string) *keyLists {
+	return &keyLists{queue: q, exchange: exchange, opened: map[string]keyList{}}
+}
+
+// of returns nil if the claim is on no key that can be held.
+func (l *keyLists) of(ctx context.Context, c claim) (*keylog.Log, error) {
+	if c.digest == "" {
+		return nil, nil
+	}
+	list, known := l.opened[c.work]
+	if !known {
+		if list.log, list.err = l.queue.openKeys(ctx, c.work, l.exchange); errors.Is(list.err, ErrNoKeys) {
+			list.err = nil
+		}
+		l.opened[c.work] = list
+	}
+	return list.log, list.err
+}
+
+func (l *keyLists) close() {
+	for _, list := range l.opened {
+		if list.log != nil {
+			list.log.Close()
+		}
+	}
+}
+
+// beforeReplay is [keylog.Log.BeforeReplay]. A failure is only a warning, since the key is released all the same once the message has succeeded.
+func (l *keyLists) beforeReplay(ctx context.Context, msg Message) (replayed func()) {
+	warn := func(err error) {
+		if err != nil {
+			l.queue.warn(fmt.Errorf("until message %s is handled, its key is listed as parked: %w", msg.ID, err))
+		}
+	}
+	c := claimOf(msg)
+	log, err := l.of(ctx, c)
+	if log == nil {
+		return func() { warn(err) }
+	}
+	note := log.BeforeReplay(c.digest, c.culprit)
+	return func() { warn(note(context.WithoutCancel(ctx))) }
+}
+
+// releaser releases the keys of the messages that one Drop deletes.
+type releaser struct {
+	DropOptions
+	*keyLists
+	released []HeldKey
+}
+
 // release comes before the message is deleted: a crash in between must not leave a key held by a message that is gone.
 func (r *releaser) release(ctx context.Context, c claim) error {
-	if c.digest == "" {
-		return nil
+	log, err := r.of(ctx, c)
+	if log == nil {
+		return err
 	}
-	list, known := r.lists[c.work]
-	if !known {
-		list.log, list.err = r.queue.openKeys(ctx, c.work, r.Exchange)
-		r.lists[c.work] = list
-	}
-	switch {
-	case errors.Is(list.err, ErrNoKeys):
-		return nil
-	case list.err != nil:
-		return list.err
-	}
-	hold, _ := list.log.Hold(c.digest)
+	hold, _ := log.Hold(c.digest)
 	// In a cluster this node's copy of the list can lag, and a hold that is missed here would last for good.
 	if (hold.State != keylog.Parked || hold.Message != c.culprit) && !r.DryRun {
-		if err := list.log.Sync(ctx); err != nil {
+		if err := log.Sync(ctx); err != nil {
 			return err
 		}
-		hold, _ = list.log.Hold(c.digest)
+		hold, _ = log.Hold(c.digest)
 	}
 	if hold.State != keylog.Parked || hold.Message != c.culprit {
 		return nil
 	}
 	key, err := r.queue.describeHold(ctx, c.work, hold)
 	if err == nil && !r.DryRun {
-		err = list.log.Release(ctx, c.digest, c.culprit, cmp.Or(r.By, r.queue.user))
+		err = log.Release(ctx, c.digest, c.culprit, cmp.Or(r.By, r.queue.user))
 	}
 	if err == nil {
 		r.released = append(r.released, key)
 	}
 	return err
-}
-
-func (r *releaser) close() {
-	for _, list := range r.lists {
-		if list.log != nil {
-			list.log.Close()
-		}
-	}
 }

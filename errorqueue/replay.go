@@ -82,7 +82,9 @@ func (q *Queue) replay(ctx context.Context, selection Selection, options ReplayO
 		ledger:        newLedger(options.DryRun),
 		pace:          newPace(options.Rate, options.MaxHold),
 		destinations:  map[string]*destination{},
+		keys:          q.newKeyLists(options.Exchange),
 	}
+	defer r.keys.close()
 	err = r.run(ctx, selection)
 	return r.ledger.report(), err
 }
@@ -105,6 +107,7 @@ type replayer struct {
 	ledger       *ledger
 	pace         *pace
 	destinations map[string]*destination
+	keys         *keyLists
 }
 
 // run makes one pass, and if that would hold messages too long, more for exactly those that it had selected.
@@ -173,11 +176,18 @@ func (r *replayer) move(ctx context.Context, p *pass, msg Message, original held
 	if err := cmp.Or(r.awaitTurn(ctx), p.browser.check()); err != nil {
 		return err
 	}
+	noteReplay := func() {}
+	if byName.RoutingKey == msg.Origin {
+		noteReplay = r.keys.beforeReplay(ctx, msg)
+	}
 	return r.send(ctx, to, byName, copied, func(err error) error {
 		switch {
+		case err == nil:
+			noteReplay()
+			return conclude(nil)
 		case errors.Is(err, broker.ErrTooLarge):
 			return conclude(ErrTooLarge)
-		case err == nil, errors.Is(err, broker.ErrUnroutable), errors.Is(err, broker.ErrRefused):
+		case errors.Is(err, broker.ErrUnroutable), errors.Is(err, broker.ErrRefused):
 			return conclude(err)
 		}
 		return err

@@ -128,7 +128,8 @@ func (h *holds) hold(d *delivery, hold keylog.Hold) bool {
 	if k != nil {
 		// The culprit has failed again, or a follower has while the key was being released.
 		hold.Key, hold.Since, hold.Markers = cmp.Or(k.Key, hold.Key), k.Since, k.Markers
-		unchanged := k.Hold == hold
+		// The list may say that a parked culprit has been replayed.
+		unchanged := k.Hold == hold && hold.State != keylog.Parked
 		k.Hold = hold
 		h.interruptRelease(k)
 		if h.mu.Unlock(); unchanged {

@@ -26,7 +26,7 @@ func (s *Subscription) heldKeys() *health.HeldKeys {
 	}
 	held := &health.HeldKeys{}
 	for _, hold := range log.Holds() {
-		if hold.State == keylog.Parked || hold.State == keylog.Waiting {
+		if hold.State == keylog.Parked || hold.State == keylog.Waiting || hold.State == keylog.Replayed {
 			if held.Count++; held.Count == 1 {
 				held.Since = hold.Since
 			}

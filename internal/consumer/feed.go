@@ -12,6 +12,7 @@ import (
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/health"
+	"github.com/spillway/spillway/internal/keylog"
 	"github.com/spillway/spillway/internal/lock"
 	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/topology"
@@ -31,8 +32,8 @@ type feed struct {
 	forwarded bool
 	// yield is set for the feed of a partition, and ends the feed when another has the lock.
 	yield func()
-	// owns, if set, tells the digests of the keys that come through this feed from those that come through another.
-	owns func(digest string) bool
+	// keys are those that come through this feed.
+	keys keylog.Partition
 	// release is set for the feed of a held key's queue.
 	release *release
 

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 type holds struct {
 	session *session
 	log     *keylog.Log
+	tenure  *keylog.Tenure
 	line    *mover.Line
 	failed  sync.Once
 	// onTrial has the UUIDs of the suspects that earlier sessions have left in the list. Only load writes it.
@@ -58,9 +60,9 @@ func newHolds(n *session) *holds {
 }
 
 // load takes over what earlier sessions have written.
-func (h *holds) load() error {
+func (h *holds) load() (err error) {
 	n := h.session
-	if err := h.log.Sync(n.intake); err != nil {
+	if h.tenure, err = h.log.Begin(n.intake, n.keys); err != nil {
 		return err
 	}
 	n.noteUnwantedHolds()
@@ -73,15 +75,36 @@ func (h *holds) load() error {
 		}
 	}
 	for _, hold := range listed {
-		if hold.State == keylog.Suspect || n.owns != nil && !n.owns(hold.Digest) {
+		if hold.State == keylog.Suspect || !n.keys.Has(hold.Digest) {
 			continue
 		}
 		if k := h.add(hold); hold.State == keylog.Releasing {
 			h.startRelease(k)
 		}
 	}
-	n.busy.Go(h.followOrders)
+	n.busy.Go(h.followList)
 	return nil
+}
+
+// followList starts the releases that operators ask for, and ends the session if it finds that the keys have a successor.
+func (h *holds) followList() {
+	for {
+		changed := h.log.Changed()
+		if h.tenure.IsOver() {
+			h.session.lose(keylog.ErrTenureOver)
+			return
+		}
+		h.mu.Lock()
+		for _, k := range h.keys {
+			h.obey(k)
+		}
+		h.mu.Unlock()
+		select {
+		case <-changed:
+		case <-h.session.intake.Done():
+			return
+		}
+	}
 }
 
 func (h *holds) add(hold keylog.Hold) *heldKey {
@@ -177,7 +200,7 @@ func (h *holds) write(hold keylog.Hold, change func(context.Context) error) bool
 	// After a loss the keys are another session's.
 	for failures := 1; !flow.Closed(n.lost); failures++ {
 		err := change(n.alive)
-		if err == nil || n.alive.Err() != nil {
+		if err == nil || n.alive.Err() != nil || errors.Is(err, keylog.ErrTenureOver) {
 			return err == nil
 		}
 		wait := n.Reconnect.After(failures)
@@ -192,11 +215,11 @@ func (h *holds) write(hold keylog.Hold, change func(context.Context) error) bool
 }
 
 func (h *holds) put(hold keylog.Hold) bool {
-	return h.write(hold, func(ctx context.Context) error { return h.log.Put(ctx, hold) })
+	return h.write(hold, func(ctx context.Context) error { return h.tenure.Put(ctx, hold) })
 }
 
 func (h *holds) end(hold keylog.Hold) bool {
-	return h.write(hold, func(ctx context.Context) error { return h.log.End(ctx, hold.Digest) })
+	return h.write(hold, func(ctx context.Context) error { return h.tenure.End(ctx, hold.Digest) })
 }
 
 func fieldsOf(hold keylog.Hold) watermill.LogFields {

@@ -45,7 +45,7 @@ func (h *holds) markIfMissing(ctx context.Context, k *heldKey) error {
 	case n.channel.IsClosed():
 		return amqp.ErrClosed
 	case broker.IsDeleted(err):
-		return h.log.Put(ctx, unprovenEntry(k))
+		return h.tenure.Put(ctx, unprovenEntry(k))
 	case broker.IsRefusal(err):
 		return nil // Declaring the queue mends that, or explains it.
 	default:
@@ -58,7 +58,7 @@ func (h *holds) clearUnproven(k *heldKey) error {
 	if !h.isUnproven(k) {
 		return nil
 	}
-	return h.log.End(h.session.alive, unprovenEntry(k).Digest)
+	return h.tenure.End(h.session.alive, unprovenEntry(k).Digest)
 }
 
 // discardIfUnproven is for a queue that has failed. The next session declares it anew.
@@ -77,7 +77,7 @@ func (h *holds) deleteEmptyQueue(ctx context.Context, k *heldKey) error {
 	case queue.Messages > 0:
 		return errFollowersLeft
 	}
-	if err := h.log.Put(ctx, unprovenEntry(k)); err != nil {
+	if err := h.tenure.Put(ctx, unprovenEntry(k)); err != nil {
 		return err
 	}
 	if err := h.deleteQueue(k); err != nil {

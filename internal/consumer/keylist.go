@@ -95,25 +95,35 @@ func (s *Subscription) keysHealth() error {
 func (s *Subscription) checkHoldLimit(digest string, reserve bool) error {
 	s.reserving.Lock()
 	defer s.reserving.Unlock()
-	if log, limit := s.keyLog.Load(), s.Queue.HoldKeys; log.Len()+len(s.reserved) >= limit && !s.reserved[digest] {
-		others := len(s.reserved)
-		for _, hold := range log.Holds() {
-			switch {
-			case hold.Digest == digest:
-				return nil
-			case (hold.State == keylog.Parked || hold.State == keylog.Waiting) && !s.reserved[hold.Digest]:
-				others++
-			}
-		}
-		if others >= limit {
-			return fmt.Errorf("queue %q has reached its hold-keys of %d: raise that, or replay, drop or release what spillway keys lists",
-				s.Queue.Queue, limit)
-		}
+	if !s.hasRoomFor(digest) {
+		return fmt.Errorf("queue %q has reached its hold-keys of %d: raise that, or replay, drop or release what spillway keys lists",
+			s.Queue.Queue, s.Queue.HoldKeys)
 	}
 	if reserve {
 		s.reserved[digest] = true
 	}
 	return nil
+}
+
+// hasRoomFor leaves a replayed culprit out of hold-keys: the pause at the limit would keep it behind the backlog for good.
+func (s *Subscription) hasRoomFor(digest string) bool {
+	log := s.keyLog.Load()
+	if s.reserved[digest] || log.Len()+len(s.reserved) < s.Queue.HoldKeys {
+		return true
+	}
+	counted, replayed := len(s.reserved), 0
+	for _, hold := range log.Holds() {
+		switch {
+		case hold.Digest == digest:
+			return true
+		case s.reserved[hold.Digest]:
+		case hold.State == keylog.Parked, hold.State == keylog.Waiting:
+			counted++
+		case hold.State == keylog.Replayed:
+			replayed++
+		}
+	}
+	return counted < s.Queue.HoldKeys && counted+replayed < keylog.MaxHolds
 }
 
 func (s *Subscription) unreserve(digest string) {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/health"
-	"github.com/spillway/spillway/internal/keyhash"
 	"github.com/spillway/spillway/internal/keylog"
 	"github.com/spillway/spillway/internal/partition"
 	"github.com/spillway/spillway/internal/scheduler"
@@ -87,8 +86,7 @@ func (s *Subscription) consumePartition(ctx context.Context, index, of int) {
 	// The prefetch does not depend on the share, because changing it would give messages back.
 	prefetch := max(s.Consume.Qos.PrefetchCount/of, s.Concurrency)
 	f := s.newFeed(topology.PartitionName(s.Queue.Queue, index, of), prefetch, func(context.Context, topology.OnChannel) error { return nil })
-	f.forwarded, f.yield = true, cancel
-	f.owns = func(digest string) bool { return keyhash.Partition(digest, of) == index }
+	f.forwarded, f.yield, f.keys = true, cancel, keylog.Partition{Index: index, Of: of}
 	defer s.partitions.list(f)()
 	f.run(ctx, nil)
 }

@@ -28,23 +28,6 @@ type release struct {
 	passed chan string
 }
 
-// followOrders starts the releases that operators ask for.
-func (h *holds) followOrders() {
-	for {
-		changed := h.log.Changed()
-		h.mu.Lock()
-		for _, k := range h.keys {
-			h.obey(k)
-		}
-		h.mu.Unlock()
-		select {
-		case <-changed:
-		case <-h.session.intake.Done():
-			return
-		}
-	}
-}
-
 // obey is called with mu, as are startRelease and interruptRelease.
 func (h *holds) obey(k *heldKey) {
 	if listed, _ := h.log.Hold(k.Digest); listed.ReleasedBy != "" && listed.Message == k.Message && k.State != keylog.Releasing {

@@ -20,6 +20,8 @@ const (
 	Waiting State = "waiting"
 	// Parked stays until somebody replays or drops it.
 	Parked State = "parked"
+	// Replayed is on its way back through the work queue, maybe behind a backlog.
+	Replayed State = "replayed"
 	// Releasing holds the key no longer. The messages that waited behind it are still to be run.
 	Releasing State = "releasing"
 	// Unproven is no hold. It marks a key's queue that has no follower, and may be half declared or half deleted.

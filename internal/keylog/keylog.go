@@ -138,6 +138,20 @@ func (l *Log) Release(ctx context.Context, digest, message, by string) error {
 	return l.write(ctx, entry{Release: &release{digest, message, Hold{ReleasedBy: by}.bounded().ReleasedBy}})
 }
 
+// BeforeReplay is called before a parked message is sent back, and replayed once the broker has confirmed that.
+// If the message holds the key, replayed makes the hold Replayed, unless the message's outcome has been written meanwhile.
+func (l *Log) BeforeReplay(digest, message string) (replayed func(context.Context) error) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	r := l.table.records[digest]
+	if r == nil || r.hold == nil || r.hold.Message != message || r.hold.State != Parked {
+		return func(context.Context) error { return nil }
+	}
+	hold, version := *r.hold, r.version
+	hold.State, hold.Destination = Replayed, ""
+	return func(ctx context.Context) error { return l.write(ctx, entry{Hold: &hold, AsOf: &version}) }
+}
+
 // ErrSuperseded means that somebody else has replaced the layout.
 var ErrSuperseded = errors.New("another reader has taken over the partitions")
 

@@ -121,21 +121,66 @@ func TestTrimmingTheStreamDropsNoHold(t *testing.T) {
 	assert.Equal(t, layout, reader.Layout())
 }
 
+func readFrom(entries []entry, first int) *table {
+	read := newTable()
+	for offset := first; offset < len(entries); offset++ {
+		read.offset = int64(offset)
+		read.apply(entries[offset])
+	}
+	return read
+}
+
 func TestALateRestatementBringsNoHoldBack(t *testing.T) {
 	hold, asOf := parked("A"), int64(0)
 	entries := []entry{{Hold: &hold}, {End: hold.Digest}, {Hold: &hold, AsOf: &asOf}}
-	readFrom := func(first int) *table {
-		read := newTable()
-		for offset := first; offset < len(entries); offset++ {
-			read.offset = int64(offset)
-			read.apply(entries[offset])
-		}
-		return read
-	}
-	entries = append(entries, readFrom(0).review()...)
+	entries = append(entries, readFrom(entries, 0).review()...)
 	for first := range entries {
-		assert.Empty(t, readFrom(first).holds(), "trimmed up to offset %d", first)
+		assert.Empty(t, readFrom(entries, first).holds(), "trimmed up to offset %d", first)
 	}
+}
+
+func TestAFormerConsumerChangesNoHoldOfItsSuccessor(t *testing.T) {
+	f := newFixture(t)
+	begin := func(partition Partition) *Tenure {
+		tenure, err := f.open(f.URL).Begin(t.Context(), partition)
+		require.NoError(t, err)
+		return tenure
+	}
+	former, beside, successor := begin(Partition{0, 2}), begin(Partition{1, 2}), begin(Partition{0, 2})
+	a, b := parked("A"), parked("B")
+	require.NoError(t, successor.Put(t.Context(), a))
+	require.ErrorIs(t, former.End(t.Context(), a.Digest), ErrTenureOver)
+	require.ErrorIs(t, former.Put(t.Context(), parked("C")), ErrTenureOver)
+	require.NoError(t, beside.Put(t.Context(), b))
+
+	begin(Partition{0, 3})
+	require.ErrorIs(t, beside.End(t.Context(), b.Digest), ErrTenureOver)
+	assert.ElementsMatch(t, []Hold{a, b}, f.open(f.URL).Holds())
+}
+
+func TestAnEntryThatWasShutOutStaysSoWhenTheStreamIsTrimmed(t *testing.T) {
+	a, b, former, successor := parked("A"), parked("B"), tenureName{ID: "former"}, tenureName{ID: "successor"}
+	entries := []entry{
+		{Begin: &former}, {Begin: &successor}, {Hold: &a, Tenure: &successor}, {End: a.Digest, Tenure: &former}, {Hold: &b, Tenure: &former},
+	}
+	trimmable := len(entries)
+	entries = append(entries, readFrom(entries, 0).review()...)
+	for first := range trimmable + 1 {
+		assert.Equal(t, []Hold{a}, readFrom(entries, first).holds(), "trimmed up to offset %d", first)
+	}
+}
+
+func TestANoteOfAReplayGivesWayToItsOutcome(t *testing.T) {
+	f := newFixture(t)
+	log, a := f.open(f.URL), parked("A")
+	require.NoError(t, log.Put(t.Context(), a))
+	replayed := log.BeforeReplay(a.Digest, a.Message)
+	require.NoError(t, log.Put(t.Context(), a))
+	require.NoError(t, replayed(t.Context()))
+	assert.Equal(t, []Hold{a}, log.Holds())
+
+	require.NoError(t, log.BeforeReplay(a.Digest, a.Message)(t.Context()))
+	assert.Equal(t, Replayed, log.Holds()[0].State)
 }
 
 func TestADeletedStreamGetsItsHoldsBack(t *testing.T) {

@@ -20,14 +20,17 @@ const (
 	entryOverhead = 256
 )
 
-// entry is one message of the stream, with at most one of Hold, End, Release and Layout. Its JSON is a stored format.
+// entry is one message of the stream, with at most one of Hold, End, Release, Layout and Begin. Its JSON is a stored format.
 type entry struct {
 	// ID lets a writer, or whoever expects it, see the entry go by.
-	ID      string   `json:"id,omitempty"`
-	Hold    *Hold    `json:"hold,omitempty"`
-	End     string   `json:"end,omitempty"`
-	Release *release `json:"release,omitempty"`
-	Layout  *Layout  `json:"layout,omitempty"`
+	ID      string      `json:"id,omitempty"`
+	Hold    *Hold       `json:"hold,omitempty"`
+	End     string      `json:"end,omitempty"`
+	Release *release    `json:"release,omitempty"`
+	Layout  *Layout     `json:"layout,omitempty"`
+	Begin   *tenureName `json:"begin,omitempty"`
+	// Tenure makes a Hold or an End count only while that tenure lasts.
+	Tenure *tenureName `json:"tenure,omitempty"`
 	// AsOf marks a Hold or an End as a restatement of what was true at this offset. It gives way to any later change.
 	AsOf *int64 `json:"as_of,omitempty"`
 }
@@ -43,10 +46,12 @@ func (e entry) check() error {
 	case e.Hold != nil && (!keyhash.IsDigest(e.Hold.Digest) || len(e.Hold.Message) > maxID),
 		e.End != "" && !keyhash.IsDigest(e.End):
 		return errors.New("it has no valid digest or message ID")
-	case e.Hold != nil && !slices.Contains([]State{Suspect, Waiting, Parked, Releasing, Unproven}, e.Hold.State):
+	case e.Hold != nil && !slices.Contains([]State{Suspect, Waiting, Parked, Replayed, Releasing, Unproven}, e.Hold.State):
 		return errors.New("its state is unknown")
 	case e.Layout != nil && (e.Layout.Partitions < 0 || e.Layout.Partitions > MaxPartitions):
 		return fmt.Errorf("it has %d partitions", e.Layout.Partitions)
+	case e.Begin != nil && (e.Begin.Index < 0 || e.Begin.Index >= MaxPartitions):
+		return fmt.Errorf("it names partition %d", e.Begin.Index)
 	}
 	return nil
 }
@@ -80,6 +85,7 @@ type table struct {
 	held         int
 	layout       Layout
 	layoutStated statement
+	tenures      tenures
 
 	// offset is that of the latest entry, or -1. size is no less than the bytes that the entries take in the broker.
 	offset, size int64
@@ -91,7 +97,13 @@ func newTable() *table { return &table{records: map[string]*record{}, offset: -1
 
 // apply takes the entry at t.offset. It returns the hold that the entry has released, if any.
 func (t *table) apply(e entry) (released *Hold) {
-	switch {
+	switch isShutOut := e.Tenure != nil && t.tenures.shutOut(*e.Tenure); {
+	case e.Begin != nil:
+		t.tenures.begin(*e.Begin)
+	case e.Hold != nil && isShutOut:
+		t.overrule(e.Hold.Digest)
+	case e.End != "" && isShutOut:
+		t.overrule(e.End)
 	case e.Hold != nil:
 		hold := e.Hold.bounded()
 		t.state(hold.Digest, &hold, e.AsOf)
@@ -124,6 +136,16 @@ func (t *table) state(digest string, hold *Hold, asOf *int64) {
 		t.held++
 	}
 	t.records[digest] = &record{statement{at: t.size}, hold, version}
+}
+
+// overrule leaves a key as it is, and has that restated as of the entry that says otherwise.
+func (t *table) overrule(digest string) {
+	var hold *Hold
+	if r := t.records[digest]; r != nil {
+		hold = r.hold
+	}
+	t.state(digest, hold, nil)
+	t.contradict(&t.records[digest].statement)
 }
 
 func isHold(h *Hold) bool { return h != nil && h.State != Unproven }

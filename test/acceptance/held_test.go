@@ -246,6 +246,56 @@ func TestTheHandlerPausesAtTheLimitOfHeldKeysUntilOneIsFree(t *testing.T) {
 	f.awaitHeld("bob", "cy")
 }
 
+func TestAReplayBehindABacklogEndsThePauseAtTheLimitOfHeldKeys(t *testing.T) {
+	f := on(t, spillways)
+	b := newBank(f, 1, "ann/0", "bob/0")
+	b.open()
+	f.send(history("ann", 0, 3)...)
+	f.awaitFollowers("ann", 2)
+	f.send(charge("bob", 0))
+	f.await(recoverer.Paused, 1)
+	f.send(history("cy", 0, 100)...)
+
+	b.broken.Delete("ann/0")
+	f.replayAll(f.errorQueue)
+	b.accounts.await(t, 100+3)
+	f.awaitHeld("bob")
+}
+
+func TestAKeyIsListedAsReplayedUntilItsMessageFailsAgain(t *testing.T) {
+	f := on(t, spillways)
+	b := newBank(f, 10, "ann/0")
+	s := b.open()
+	f.send(charge("ann", 0))
+	f.awaitHeld("ann")
+	parking := f.openQueue(f.errorQueue)
+	state := func() string {
+		held, err := parking.HeldKeys(t.Context(), f.queue)
+		require.NoError(t, err)
+		return held[0].State
+	}
+
+	s.pauser().Pause("handler")
+	f.replayAll(f.errorQueue)
+	assert.Equal(t, "replayed", state())
+	s.pauser().Resume("handler")
+	testbroker.Eventually(t, "the key is parked again", func() bool { return state() == "parked" })
+}
+
+func TestAConsumerStartsOverWhenItFindsThatItsKeysHaveASuccessor(t *testing.T) {
+	f := on(t, spillways)
+	b := newBank(f, 10, "ann/1")
+	b.repeats = true
+	b.open()
+	f.send(charge("ann", 0))
+	b.accounts.await(t, 1)
+
+	f.Publish("", f.Name("work.keys"), amqp091.Publishing{Body: []byte(`{"begin": {"index": 0, "of": 0, "id": "successor"}}`)})
+	testbroker.Eventually(t, "the consumer has stopped", func() bool { return len(f.logged("Consuming has stopped")) > 0 })
+	f.send(history("ann", 1, 4)...)
+	f.awaitFollowers("ann", 2)
+}
+
 func TestNoKeyIsStrandedWhenHoldKeysIsTurnedOff(t *testing.T) {
 	f := on(t, spillways)
 	b := newBank(f, 10, "ann/0")

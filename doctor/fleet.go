@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/fleet/orders"
 	"github.com/spillway/spillway/internal/fleet/transport"
 	"github.com/spillway/spillway/internal/fleet/view"
 	"github.com/spillway/spillway/internal/health"
@@ -66,7 +67,7 @@ func (c *check) excusePauses(ctx context.Context, api *management) {
 		pauses[queue] = Finding{Cause: "A service has called Pause for its handler.", Mend: "When it is time, have the service call Resume."}
 	}
 	for _, o := range c.standingOrders(ctx) {
-		if o.Action == "pause" {
+		if o.Action == orders.Pause {
 			pauses[o.Queue] = Finding{Cause: printable("It was paused " + view.Order(o) + "."), Mend: "When it is time, run spillway resume."}
 		}
 	}

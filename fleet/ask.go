@@ -35,13 +35,13 @@ func (c *Client) ask(ctx context.Context, order *orders.Order, wait time.Duratio
 	}
 	// An inbox that is full refuses the question, and the others have it all the same.
 	if err := c.bus.Send(ctx, transport.Everyone, question)(); errors.Is(err, broker.ErrUnroutable) {
-		return nil, nil
+		wait = 0 // No replica has an inbox, and only the roster can tell of any.
 	} else if err != nil && !errors.Is(err, broker.ErrNacked) {
 		return nil, err
 	}
 	deadline := time.After(wait)
 	silent, err := c.connected(ctx, question)
-	if err != nil {
+	if err != nil && (wait > 0 || !transport.IsMissing(err)) {
 		c.warn(fmt.Errorf("a replica that does not answer may go unnoticed: %w", err))
 	}
 	// Some replica has an inbox. If the roster names none, only the deadline ends the wait.
@@ -82,7 +82,8 @@ func (c *Client) ask(ctx context.Context, order *orders.Order, wait time.Duratio
 	}
 }
 
-// connected returns those in the roster that still have an inbox. It finds that out by sending each the question,
+// connected returns those in the roster that still have an inbox, or have lately said that they cannot open theirs.
+// It finds that out by sending each the question,
 // which the broker returns if the replica has gone. That also reaches a replica whose inbox is newer than the first sending.
 func (c *Client) connected(ctx context.Context, question orders.Question) (map[string]orders.Announcement, error) {
 	roster := map[string]orders.Announcement{}
@@ -101,7 +102,7 @@ func (c *Client) connected(ctx context.Context, question orders.Question) (map[s
 		confirms[instance] = c.bus.Send(ctx, transport.To(instance), question)
 	}
 	for instance, confirmed := range confirms {
-		if errors.Is(confirmed(), broker.ErrUnroutable) {
+		if errors.Is(confirmed(), broker.ErrUnroutable) && !roster[instance].LacksInbox(time.Now()) {
 			delete(roster, instance)
 		}
 	}
@@ -109,7 +110,7 @@ func (c *Client) connected(ctx context.Context, question orders.Question) (map[s
 }
 
 func silentReply(a orders.Announcement) reply {
-	replica := Replica{Service: a.Service, Version: a.Version, Instance: a.Instance, Host: a.Host, Silent: true, Queues: []Queue{}}
+	replica := Replica{Service: a.Service, Version: a.Version, Instance: a.Instance, Host: a.Host, Silent: true, FleetError: a.InboxError, Queues: []Queue{}}
 	for _, name := range a.Queues {
 		replica.Queues = append(replica.Queues, Queue{Queue: name, State: Unknown})
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/fleet/orders"
 	"github.com/spillway/spillway/internal/fleet/transport"
 	"github.com/spillway/spillway/internal/text"
@@ -51,6 +52,8 @@ type Options struct {
 // Result says how an order was received.
 type Result struct {
 	Order Order
+	// Replaced is the pause or the limit that stood until then, or nil.
+	Replaced *Order
 	// Obeyed has the replicas of the queue that have confirmed the order, as they were just after it.
 	// For ParkProbe, it has those that had an outage.
 	Obeyed []Replica
@@ -113,13 +116,17 @@ func (c *Client) give(ctx context.Context, order orders.Order, options Options) 
 	if options.For > 0 {
 		order.Until = time.Now().Add(options.For).UTC()
 	}
+	var replaced *Order
 	if order.Action != orders.ParkProbe {
-		if order, err = c.store(ctx, order); err != nil {
+		switch order, replaced, err = c.store(ctx, order); {
+		case errors.Is(err, broker.ErrOutcomeUnknown):
+			return Result{}, fmt.Errorf("the order may or may not stand, so look at the status: %w", err)
+		case err != nil:
 			return Result{}, fmt.Errorf("the order could not be stored: %w", err)
 		}
 	}
 
-	result := Result{Order: Order(order)}
+	result := Result{Order: Order(order), Replaced: replaced}
 	if restricts {
 		result.Outsiders = outsiders
 	}
@@ -136,20 +143,15 @@ func (c *Client) give(ctx context.Context, order orders.Order, options Options) 
 }
 
 // survey makes sure that the fleet knows a queue, and counts the queue's consumers that are outside the fleet.
-func (c *Client) survey(ctx context.Context, queue string) (outsiders int, err error) {
-	// A count that fails is 0. It is taken twice, so that a replica that comes or goes meanwhile is not taken for an outsider.
-	before, _ := c.bus.Inspect(ctx, queue)
-	replies, err := c.ask(ctx, nil, cmp.Or(c.wait, statusWait))
+func (c *Client) survey(ctx context.Context, queue string) (int, error) {
+	outsiders, replies, err := c.askAndCount(ctx, queue)
 	if err != nil {
 		return 0, err
 	}
-	after, _ := c.bus.Inspect(ctx, queue)
-
-	outsiders = min(before.Consumers, after.Consumers)
 	var status Status
 	for _, r := range replies {
 		status.Replicas = append(status.Replicas, r.Replica)
-		if outsiders -= r.Consumers[queue]; r.Replica.Silent {
+		if outsiders -= r.Consumers[queue]; r.Replica.Silent && r.Replica.has(queue) {
 			outsiders-- // Its consumer is no outsider.
 		}
 	}
@@ -162,19 +164,48 @@ func (c *Client) survey(ctx context.Context, queue string) (outsiders int, err e
 	return max(outsiders, 0), status.Knows(queue)
 }
 
-func (c *Client) store(ctx context.Context, order orders.Order) (orders.Order, error) {
-	stored, err := orders.Read(ctx, c.bus, c.ignore)
-	if transport.IsMissing(err) {
-		if err = c.bus.Declare(ctx, transport.Orders); err == nil {
-			stored, err = orders.Read(ctx, c.bus, c.ignore)
+// askAndCount returns the queue's consumers as they were when the replicas answered. It asks again if one has come or gone meanwhile.
+func (c *Client) askAndCount(ctx context.Context, queue string) (consumers int, replies []reply, err error) {
+	const tries = 3
+	before, _ := c.bus.Inspect(ctx, queue) // The next count tells of a failure.
+	for try := 1; ; try++ {
+		if replies, err = c.ask(ctx, nil, cmp.Or(c.wait, statusWait)); err != nil {
+			return 0, nil, err
+		}
+		after, err := c.bus.Inspect(ctx, queue)
+		if err != nil && !transport.IsMissing(err) {
+			c.warn(fmt.Errorf("a consumer outside the fleet may go unnoticed: %w", err))
+		}
+		if err != nil || after.Consumers == before.Consumers || try == tries {
+			return min(before.Consumers, after.Consumers), replies, nil
+		}
+		before = after
+	}
+}
+
+// store declares the stream, or its binding, if that turns out to be missing.
+func (c *Client) store(ctx context.Context, order orders.Order) (_ orders.Order, replaced *Order, err error) {
+	for declared := false; ; declared = true {
+		var stored orders.Stored
+		if stored, err = orders.Read(ctx, c.bus, c.ignore); err == nil {
+			if old, stands := stored.Find(order.Queue, order.Action, time.Now()); stands {
+				replaced = (*Order)(&old)
+			}
+			order = stored.Supersede(order)
+			stored.Add(order)
+			err = stored.Write(ctx, c.bus)
+		}
+		if declared || !transport.IsMissing(err) && !errors.Is(err, broker.ErrUnroutable) {
+			return order, replaced, err
+		}
+		if err := c.bus.Declare(ctx, transport.Orders); err != nil {
+			return order, nil, err
 		}
 	}
-	if err != nil {
-		return order, err
-	}
-	order = stored.Supersede(order)
-	stored.Add(order)
-	return order, stored.Write(ctx, c.bus)
+}
+
+func (r Replica) has(queue string) bool {
+	return slices.ContainsFunc(r.Queues, func(q Queue) bool { return q.Queue == queue })
 }
 
 // tally sorts the replies into the result, and returns the order's error.
@@ -182,7 +213,7 @@ func (r *Result) tally(replies []reply) error {
 	var faults []string
 	for _, each := range replies {
 		replica := each.Replica
-		hasQueue := slices.ContainsFunc(replica.Queues, func(q Queue) bool { return q.Queue == r.Order.Queue })
+		hasQueue := replica.has(r.Order.Queue)
 		name := text.Line(replica.Instance, orders.MaxName)
 		switch {
 		// A replica that froze as it started has announced no queue yet.
@@ -191,7 +222,7 @@ func (r *Result) tally(replies []reply) error {
 		case hasQueue && each.Obeyed:
 			r.Obeyed = append(r.Obeyed, replica)
 		case hasQueue && r.Order.Action != orders.ParkProbe:
-			r.Others, faults = append(r.Others, replica), append(faults, name+" has a later order")
+			r.Others, faults = append(r.Others, replica), append(faults, name+" has a later order, or a clock by which this one is over")
 		}
 	}
 	if r.Outsiders > 0 {

@@ -40,7 +40,7 @@ type Replica struct {
 	// FleetError says which part of the fleet the replica cannot reach, if any.
 	FleetError string `json:"fleet_error,omitempty"`
 
-	// Queues has an entry for each subscription.
+	// Queues has an entry for each queue that it consumes.
 	Queues []Queue `json:"queues"`
 }
 
@@ -57,15 +57,15 @@ const (
 	Paused State = "paused"
 	// InOutage only probes, because the handler's dependency is down.
 	InOutage State = "outage"
-	// Standby waits to take over from the queue's one active consumer.
-	Standby State = "standby"
 	// Down has no consumer, and keeps trying. The replica's health says why.
 	Down State = "down"
+	// Standby waits to take over from the queue's one active consumer.
+	Standby State = "standby"
 	// Running handles the messages that come.
 	Running State = "running"
 )
 
-// Queue is one subscription of a replica.
+// Queue is what one replica does with a queue, in all its subscriptions to that.
 type Queue struct {
 	Queue string `json:"queue"`
 	// Handler is the router handler's name. It is empty until the first message has come.

@@ -32,6 +32,7 @@ func (p *Preset) stockConfig(s source) amqp.Config {
 		UsesWaitQueues: len(p.allWaits()) > 0,
 		NewQueue:       func(name string) *pipeline.Queue { return p.newQueue(p.stockWork(name, s.config.Queue.Arguments)) },
 		UnknownQueue:   p.unknownQueue,
+		AwaitOrders:    p.awaitOrders,
 		Prepare: func(config amqp.Config, exchange string, q *pipeline.Queue, own topology.OnChannel) error {
 			if err := s.subscribeError(); err != nil {
 				return err

@@ -103,6 +103,10 @@ func (a *app) asOrder(command *cobra.Command, give giveOrder) *fleet.Options {
 			if err != nil && !errors.Is(err, fleet.ErrNotObeyed) {
 				return err
 			}
+			if errors.Is(err, context.Canceled) {
+				a.note("%s", view.Advice(result))
+				return err
+			}
 			for _, sentence := range view.Outcome(result) {
 				a.report("%s", oneLine(sentence))
 			}

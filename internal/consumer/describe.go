@@ -41,7 +41,7 @@ func (s *Subscription) heldKeys() *health.HeldKeys {
 func (f *feed) describe() health.Intake {
 	intake := health.Intake{Queue: f.Queue.Queue, Standby: f.standingBy.Load(), Down: f.health() != nil}
 	if n := f.current.Load(); n != nil {
-		intake.HasConsumer = f.name == f.Queue.Queue
+		intake.HasConsumer = f.name == f.Queue.Queue && !n.channel.IsClosed()
 		// Only a delivery tells a single active consumer that it is the one.
 		intake.Standby = f.Queue.HasSingleActiveConsumer() && !f.isLocked() && !n.receivedAny.Load()
 	}

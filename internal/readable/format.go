@@ -1,9 +1,11 @@
 package readable
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -101,6 +103,15 @@ func Counted(n int, noun string) string {
 		noun += "s"
 	}
 	return Number(n) + " " + noun
+}
+
+// Some names a few of the IDs, and counts the rest.
+func Some(ids []string) string {
+	const named = 20
+	if len(ids) > named {
+		return fmt.Sprintf("%s and %d more", strings.Join(ids[:named], " "), len(ids)-named)
+	}
+	return strings.Join(ids, " ")
 }
 
 // Shorten takes the middle out of a line of more than that many characters. An error says at its end what went wrong.

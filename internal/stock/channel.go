@@ -49,6 +49,8 @@ func (s *source) channelOf(acknowledger amqp.Acknowledger) *channel {
 		s.channels.Delete(theirs)
 		c.latest.Swap(nil).leaveToCollector()
 	}()
+	// After a lost connection the subscriber consumes without the topology builder, and an order may have been given meanwhile.
+	s.AwaitOrders(s.Open)
 	return c
 }
 

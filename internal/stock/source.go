@@ -39,6 +39,8 @@ type Config struct {
 	NewQueue, UnknownQueue func(name string) *pipeline.Queue
 	// Prepare makes a queue ready, with the config that the subscriber has.
 	Prepare func(config amqp.Config, exchange string, q *pipeline.Queue, own topology.OnChannel) error
+	// AwaitOrders returns when the fleet's orders are known, or cannot be.
+	AwaitOrders func(context.Context)
 	// DeclareExchange serves Watermill's publisher, if that is given the same config.
 	DeclareExchange func(channel *amqp091.Channel, exchange string, config amqp.Config) error
 	// UsesWaitQueues is set if some handler retries through the broker.

@@ -110,22 +110,49 @@ func TestMalformedAndOversizedMessagesAreIgnoredAndLogged(t *testing.T) {
 }
 
 func TestAnOrderGivenDuringALostConnectionIsReadBeforeConsumingResumes(t *testing.T) {
+	onBothSubscribers(t, func(t *testing.T, s *service) {
+		s.startReplicas(1)
+		proxy := testbroker.NewProxy(t, s.URL)
+		s.config.Connection.AmqpURI = proxy.URL
+		s.startReplicas(1)
+		proxy.Down()
+		s.awaitStates(fleet.Running)
+		testbroker.Eventually(t, "the broker has dropped its consumer", func() bool { return s.Inspect(s.work).Consumers == 1 })
+		s.pause()
+		s.send(s.work, 40)
+
+		proxy.Up()
+
+		s.awaitStates(fleet.Paused, fleet.Paused)
+		testbroker.Eventually(t, "it consumes again", func() bool { return s.Inspect(s.other).Consumers == 2 })
+		s.assertStill(0)
+	})
+}
+
+func TestAPauseCanBeEndedAfterTheStreamOfOrdersHasLostItsBinding(t *testing.T) {
 	s := onSharedBroker(t)
 	s.startReplicas(1)
-	proxy := testbroker.NewProxy(t, s.URL)
-	s.config.Connection.AmqpURI = proxy.URL
-	s.startReplicas(1)
-	proxy.Down()
-	s.awaitStates(fleet.Running)
-	testbroker.Eventually(t, "the broker has dropped its consumer", func() bool { return s.Inspect(s.work).Consumers == 1 })
 	s.pause()
-	s.send(s.work, 40)
+	s.send(s.work, 5)
+	prefix := s.settings.Fleet.Prefix
+	s.Do(func(channel *amqp091.Channel) error {
+		return channel.QueueUnbind(transport.Orders.Name(prefix), string(transport.Orders), prefix, nil)
+	})
 
-	proxy.Up()
+	s.resume()
 
-	s.awaitStates(fleet.Paused, fleet.Paused)
-	testbroker.Eventually(t, "it consumes again", func() bool { return s.Inspect(s.other).Consumers == 2 })
-	s.assertStill(0)
+	s.awaitCalls(s.work, 5)
+}
+
+func TestAReplicaThatMayNotOpenItsInboxIsShownAsSilent(t *testing.T) {
+	s, v := inOwnVirtualHost(t)
+	s.asUser(v, `^spillway-test\.|^spillway\.fleet(\.(orders|log|roster))?$`, `.*`)
+	s.start()
+
+	status := s.await("the replica is listed", func(status fleet.Status) bool { return len(status.Replicas) == 1 })
+
+	assert.True(t, status.Replicas[0].Silent)
+	assert.Contains(t, status.Replicas[0].FleetError, "ACCESS_REFUSED")
 }
 
 // asUser has later replicas log in as a new user with these patterns of permission.

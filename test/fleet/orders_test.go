@@ -69,6 +69,18 @@ func TestAPauseForATimeEndsByItself(t *testing.T) {
 	})
 }
 
+func TestAPauseThatIsOverWhenItArrivesIsNotTakenToBeObeyed(t *testing.T) {
+	s := onSharedBroker(t)
+	s.startReplicas(1)
+	s.pause()
+
+	result, err := s.operator.Pause(t.Context(), s.work, fleet.Options{By: "deploy", For: time.Nanosecond})
+
+	require.ErrorIs(t, err, fleet.ErrNotObeyed)
+	require.NotNil(t, result.Replaced)
+	assert.Equal(t, byAna.By, result.Replaced.By)
+}
+
 func TestAPauseCanBeEndedWhileItsServiceIsDown(t *testing.T) {
 	s := onSharedBroker(t)
 	only := s.startReplicas(1)[0]

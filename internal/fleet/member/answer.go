@@ -21,7 +21,7 @@ const rememberedQuestions = 256
 // answerQuestions serves the replica's inbox.
 func (m *Member) answerQuestions(ctx context.Context, working func()) error {
 	defer m.setListening(false)
-	// Declaring any stream declares the exchange. The log is the one that no other part does.
+	// The inbox needs only the exchange, which comes with any stream. No other part declares the log's stream.
 	return m.withDeclared(ctx, transport.Log, func() error {
 		inbox, err := m.bus.Listen(ctx, transport.Everyone, transport.To(m.Instance))
 		if err != nil {
@@ -104,7 +104,7 @@ func (m *Member) obey(o orders.Order) (obeyed bool) {
 		m.learn([]orders.Order{o})
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		return m.book.Has(o)
+		return m.book.IsInForce(o, time.Now())
 	}
 	return false
 }
@@ -116,8 +116,9 @@ func (m *Member) announce(ctx context.Context, working func()) error {
 		defer ticker.Stop()
 		a := orders.Announcement{Service: m.Service, Instance: m.Instance, Host: m.Host, Version: m.Version}
 		for announcedAt := (time.Time{}); ; {
-			if queues := m.queueNames(); !slices.Equal(queues, a.Queues) || time.Since(announcedAt) >= orders.AnnounceEvery {
-				a.Queues = queues
+			queues, inboxError := m.queueNames(), m.inboxError()
+			if !slices.Equal(queues, a.Queues) || (inboxError == "") != (a.InboxError == "") || time.Since(announcedAt) >= orders.AnnounceEvery {
+				a.Queues, a.InboxError, a.At = queues, inboxError, time.Now().UTC()
 				if err := m.bus.Append(ctx, transport.Roster, a); err != nil {
 					return err
 				}
@@ -133,6 +134,14 @@ func (m *Member) announce(ctx context.Context, working func()) error {
 			}
 		}
 	})
+}
+
+// inboxError leaves out a lost connection, which mends itself.
+func (m *Member) inboxError() string {
+	if err := m.answering.trouble(); isRefusal(err) {
+		return errorText(err)
+	}
+	return ""
 }
 
 func (m *Member) queueNames() (names []string) {

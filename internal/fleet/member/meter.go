@@ -26,7 +26,7 @@ func (m *Member) keepTime(ctx context.Context) {
 		wait, c := m.look(m.Scheduler.Status(), time.Now())
 		wasUnheard = m.noteUnheard(wasUnheard)
 		if c != nil {
-			// A claim that is lost is not heard back, which is all that there is to know.
+			// The confirm is not awaited: a replica hears its own claims, and so notices a lost claim.
 			m.bus.Send(ctx, transport.Everyone, c)
 		}
 		m.apply()

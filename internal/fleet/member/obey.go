@@ -11,7 +11,6 @@ import (
 
 	"github.com/spillway/spillway/internal/fleet/orders"
 	"github.com/spillway/spillway/internal/fleet/transport"
-	"github.com/spillway/spillway/internal/guard"
 	"github.com/spillway/spillway/internal/text"
 )
 
@@ -26,13 +25,13 @@ func (m *Member) followOrders(ctx context.Context, working func()) error {
 			return err
 		}
 		m.learn(stored.Worthwhile(time.Now()))
-		lost := stored.Add(known...)
-
-		return m.bus.Follow(ctx, transport.Orders, stored.Offset, func() {
-			if working(); len(lost) > 0 {
-				m.restore(ctx, stored, len(lost))
+		if lost := stored.Add(known...); len(lost) > 0 {
+			if err := m.restore(ctx, stored, len(lost)); err != nil {
+				return err
 			}
-		}, func(d amqp.Delivery) {
+		}
+
+		return m.bus.Follow(ctx, transport.Orders, stored.Offset, working, func(d amqp.Delivery) {
 			var s orders.Snapshot
 			if err := transport.Decode(d, &s); err != nil {
 				m.ignore(err)
@@ -44,12 +43,12 @@ func (m *Member) followOrders(ctx context.Context, working func()) error {
 }
 
 // restore writes back the orders of a stream that was deleted, so that a later replica obeys them too.
-func (m *Member) restore(ctx context.Context, stored orders.Stored, lost int) {
+func (m *Member) restore(ctx context.Context, stored orders.Stored, lost int) error {
 	if err := stored.Write(ctx, m.bus); err != nil {
-		m.Logger.Error("The fleet has lost orders, and they cannot be stored again", guard.Loggable(err), nil)
-		return
+		return fmt.Errorf("the fleet has lost orders, and they cannot be stored again: %w", err)
 	}
 	m.Logger.Info("The fleet had lost orders, and they are stored again", watermill.LogFields{"orders": lost})
+	return nil
 }
 
 // learn obeys the orders that are news.

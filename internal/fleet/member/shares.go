@@ -207,12 +207,12 @@ func wanted(history []timedUse) float64 {
 }
 
 // tidy forgets old claimants. It returns the most that any budget has now, and their longest period.
-func (s *shares) tidy(now time.Time) (claimants int, longestPeriod time.Duration) {
+func (s *shares) tidy(now time.Time) (claimants int, longest time.Duration) {
 	for budget, byInstance := range s.wants {
 		current := 0
 		for instance, w := range byInstance {
 			if w.until.After(now) {
-				current, longestPeriod = current+1, max(longestPeriod, w.period)
+				current, longest = current+1, max(longest, w.period)
 			} else if !s.isOutOfTouch(now) && now.Sub(w.until) > claimantLife {
 				delete(byInstance, instance)
 			}
@@ -221,7 +221,7 @@ func (s *shares) tidy(now time.Time) (claimants int, longestPeriod time.Duration
 			delete(s.wants, budget)
 		}
 	}
-	return claimants, longestPeriod
+	return claimants, longest
 }
 
 // withdraw returns the claim that gives up all shares, or nil if the replica has none.

@@ -93,8 +93,10 @@ func (b Book) Add(orders ...Order) (added []Order) {
 	return added
 }
 
-// Has reports whether o is the latest order on its subject.
-func (b Book) Has(o Order) bool { return b[o.subject()].compare(o) == 0 }
+// IsInForce reports whether o is the latest order on its subject, and has not ended by itself.
+func (b Book) IsInForce(o Order, now time.Time) bool {
+	return b[o.subject()].compare(o) == 0 && (o.lifts() || o.standsAt(now))
+}
 
 // Supersede returns o with a time after that of the order which it replaces, whose giver's clock may have been ahead.
 func (b Book) Supersede(o Order) Order {

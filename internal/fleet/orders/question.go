@@ -53,6 +53,14 @@ type Announcement struct {
 	Host     string   `json:"host"`
 	Version  string   `json:"version"`
 	Queues   []string `json:"queues"`
+	// InboxError is why the broker refuses the replica its inbox, and At when the replica said so.
+	InboxError string    `json:"inbox_error,omitempty"`
+	At         time.Time `json:"at,omitzero"`
+}
+
+// LacksInbox reports whether the replica is still running, to go by its announcement, and has no inbox.
+func (a Announcement) LacksInbox(now time.Time) bool {
+	return a.InboxError != "" && now.Sub(a.At) < 2*AnnounceEvery
 }
 
 // Type implements [transport.Message].

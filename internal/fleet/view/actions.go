@@ -10,12 +10,13 @@ import (
 
 	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/fleet/orders"
 	"github.com/spillway/spillway/internal/readable"
 )
 
 // Count says what an entry's count is of.
 func Count(e fleet.Entry) string {
-	if slices.Contains([]string{"pause", "resume", "limit", "park-probe"}, e.Action) {
+	if slices.Contains([]string{orders.Pause, orders.Resume, orders.Limit, orders.ParkProbe}, e.Action) {
 		return readable.Counted(e.Count, "replica")
 	}
 	return readable.Counted(e.Count, "message")
@@ -29,7 +30,7 @@ func Selection(s errorqueue.Selection) string {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
-	add(len(s.IDs)+len(s.Exactly) > 0, "%s", IDs(slices.Concat(s.IDs, s.Exactly)))
+	add(len(s.IDs)+len(s.Exactly) > 0, "%s", readable.Some(slices.Concat(s.IDs, s.Exactly)))
 	add(s.Match != "", "error has %q", s.Match)
 	add(s.Body != "", "body has a text")
 	add(s.Search != "", "message has a text")
@@ -46,25 +47,16 @@ func Selection(s errorqueue.Selection) string {
 	return strings.Join(parts, ", ")
 }
 
-// IDs names a few messages, and counts the rest.
-func IDs(ids []string) string {
-	const named = 10
-	if len(ids) > named {
-		return fmt.Sprintf("%s and %d more", strings.Join(ids[:named], " "), len(ids)-named)
-	}
-	return strings.Join(ids, " ")
-}
-
 // Outcome says in sentences what an order has done. The order's error says the rest.
 func Outcome(r fleet.Result) []string {
 	o, on := r.Order, readable.Counted(len(r.Obeyed), "replica")
 	var sentence string
 	switch {
-	case o.Action == "pause":
+	case o.Action == orders.Pause:
 		sentence = fmt.Sprintf("Paused %s on %s", o.Queue, on)
-	case o.Action == "resume":
+	case o.Action == orders.Resume:
 		sentence = fmt.Sprintf("Resumed %s on %s", o.Queue, on)
-	case o.Action == "park-probe":
+	case o.Action == orders.ParkProbe:
 		sentence = fmt.Sprintf("The probe of %s is tried now on %s, and parked if it fails", o.Queue, on)
 	case o.Rate == 0:
 		sentence = fmt.Sprintf("Ended the limit of %s on %s", o.Queue, on)
@@ -75,6 +67,9 @@ func Outcome(r fleet.Result) []string {
 		sentence += ", until " + o.Until.UTC().Format(time.DateTime) + " UTC"
 	}
 	sentences := []string{sentence + "."}
+	if r.Replaced != nil && (o.Action == orders.Pause || o.Rate > 0) {
+		sentences = append(sentences, fmt.Sprintf("That replaces the %s %s.", r.Replaced.Action, Order(*r.Replaced)))
+	}
 
 	var calls, pausedInProcess, outages int
 	for _, replica := range Only(fleet.Status{Replicas: r.Obeyed}, o.Queue).Replicas {
@@ -86,13 +81,13 @@ func Outcome(r fleet.Result) []string {
 			outages++
 		}
 	}
-	if o.Action == "pause" && calls > 0 {
+	if o.Action == orders.Pause && calls > 0 {
 		sentences = append(sentences, fmt.Sprintf("Still running: %s.", readable.Counted(calls, "call")))
 	}
-	if o.Action == "resume" && pausedInProcess > 0 {
+	if o.Action == orders.Resume && pausedInProcess > 0 {
 		sentences = append(sentences, fmt.Sprintf("It is still paused on %s, %s.", readable.Counted(pausedInProcess, "replica"), inProcess))
 	}
-	if o.Action == "resume" && outages > 0 {
+	if o.Action == orders.Resume && outages > 0 {
 		sentences = append(sentences, fmt.Sprintf("It is in an outage on %s, until a probe succeeds.", readable.Counted(outages, "replica")))
 	}
 	return sentences
@@ -101,7 +96,7 @@ func Outcome(r fleet.Result) []string {
 // Advice says what holds for those that have not obeyed an order.
 func Advice(r fleet.Result) string {
 	var advice []string
-	if r.Order.Action != "park-probe" {
+	if r.Order.Action != orders.ParkProbe {
 		advice = append(advice, "The order is stored, and a replica obeys it as soon as it can read it.")
 	}
 	if r.Outsiders > 0 {

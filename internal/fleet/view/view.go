@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/fleet/orders"
 	"github.com/spillway/spillway/internal/readable"
 )
 
@@ -44,9 +45,9 @@ func Queues(status fleet.Status) []Queue {
 	}
 	for _, o := range status.Orders {
 		switch q := named(o.Queue); o.Action {
-		case "pause":
+		case orders.Pause:
 			q.Pause = &o
-		case "limit":
+		case orders.Limit:
 			q.Limit = &o
 		}
 	}
@@ -141,7 +142,7 @@ func Age(call *fleet.Call) string {
 // Order says who gave an order, when, until when and why.
 func Order(o fleet.Order) string {
 	words := fmt.Sprintf("by %s, %s ago", cmp.Or(o.By, "somebody"), Span(time.Since(o.At).Round(time.Second)))
-	if o.Action == "limit" {
+	if o.Action == orders.Limit {
 		words = "to " + strconv.FormatFloat(o.Rate, 'f', -1, 64) + "/s " + words
 	}
 	if !o.Until.IsZero() {

@@ -23,7 +23,7 @@ var (
 // It drops the entries that are on record, or whose rows another transaction holds. timeout is the handler's, or 0.
 func (u *unit) claim(ctx, lifetime context.Context, timeout time.Duration) (err error) {
 	t := u.inbox.table
-	u.dropLocked(ctx, func(e *entry) bool { return e.state.Postponements > 0 })
+	u.dropLocked(ctx, func(e *entry) bool { return e.lockWaits() > 0 })
 	for failures := 0; len(u.entries) > 0; {
 		if u.tx, err = t.begin(ctx, lifetime, idleLimit(timeout)); err != nil {
 			return u.cannotBegin(ctx, fmt.Errorf("inbox: cannot begin a transaction: %w", err))

@@ -20,7 +20,7 @@ const (
 
 	// idleMargin is how much longer than the attempt's timeout the database lets a transaction be silent.
 	idleMargin = 5 * time.Second
-	// maxIdle stands in where there is no timeout. It is RabbitMQ's default consumer timeout, which no handler can outlast.
+	// maxIdle stands in where there is no timeout. It is RabbitMQ's default consumer timeout.
 	maxIdle = 30 * time.Minute
 )
 
@@ -40,20 +40,36 @@ func idleLimit(timeout time.Duration) time.Duration {
 
 // awaitLock has the message tried again later, uncharged, while others use its place. e.state must be set.
 func (e *entry) awaitLock(err error) error {
-	waits := e.state.Postponements
+	waits := e.lockWaits()
 	if waits%logEveryWaits == logAfterWaits {
 		e.logger().Error("A message waits for a lock in the database", guard.Loggable(err), e.logFields())
 	}
 	return attempt.Postpone(err, lockWaits.After(waits+1))
 }
 
+func (e *entry) lockWaits() int { return e.state.Postponements - e.state.Conflicts }
+
 // afterConflict has a transaction that lost to another run again soon, uncharged.
-func (e *entry) afterConflict(err error) error {
-	if e.state == nil || e.state.Postponements >= maxConflicts {
+func (u *unit) afterConflict(err error) error {
+	state := u.entries[0].state
+	if state == nil || state.Conflicts >= maxConflicts {
 		return err
 	}
-	return attempt.Postpone(err, conflictWaits.After(e.state.Postponements+1))
+	for _, e := range u.entries {
+		if e.state != nil {
+			e.state.Conflicts++
+		}
+	}
+	return attempt.Postpone(err, conflictWaits.After(state.Conflicts))
 }
+
+// hasLost reports whether a handler's error is only that another transaction was in its way.
+func hasLost(err error) bool {
+	return attempt.MarkOf(err).Directive == attempt.Unmarked && (isConflict(err) || isLocked(err))
+}
+
+// isAborted reports whether PostgreSQL has refused a statement because an earlier one had failed.
+func isAborted(err error) bool { return hasSQLState(err, "25P02") }
 
 // isLocked reports whether a statement gave up waiting for a lock.
 func isLocked(err error) bool {

@@ -43,8 +43,8 @@ type entry struct {
 
 	// unit has the transaction that Tx returns, or is nil while the message is on its way to a batch.
 	unit atomic.Pointer[unit]
-	// usedTx is set by Tx, and inBatch by JoinBatch.
-	usedTx, inBatch atomic.Bool
+	// usedTx is set by Tx, inBatch by JoinBatch, and batchCommitted by Transact.
+	usedTx, inBatch, batchCommitted atomic.Bool
 }
 
 type entryKey struct{}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/middleware"
 )
@@ -104,8 +103,8 @@ func (u *unit) end() {
 // rollBack ends the transaction of a handler that has failed with err, and returns the attempt's error.
 func (u *unit) rollBack(ctx context.Context, err error) error {
 	switch rollbackErr := u.tx.Rollback(); {
-	case rollbackErr == nil && attempt.MarkOf(err).Directive == attempt.Unmarked && isConflict(err):
-		return u.first.afterConflict(err)
+	case rollbackErr == nil && hasLost(err):
+		return u.afterConflict(err)
 	case rollbackErr == nil:
 		return err // The database has answered, so the error is the handler's own.
 	case errors.Is(rollbackErr, sql.ErrTxDone) && ctx.Err() == nil:
@@ -134,7 +133,7 @@ func (u *unit) commit(ctx context.Context) error {
 	u.tx.close()
 	switch failure := fmt.Errorf("inbox: cannot commit: %w", err); {
 	case isConflict(err):
-		return u.first.afterConflict(failure)
+		return u.afterConflict(failure)
 	case isLocked(err) && u.first.state != nil:
 		return u.first.awaitLock(failure)
 	}

@@ -64,8 +64,11 @@ func (c *collector) add(msg *message.Message) error {
 	state := cmp.Or(attempt.Enclosing(msg), &unmanaged)
 	this := &member{msg: msg, timeout: flow.TimeLeft(ctx), isUnavailable: state.IsUnavailable}
 	if record := attempt.RecordIn(ctx); record != nil {
-		var joined bool
-		if this.inbox, joined = record.JoinBatch(); !joined {
+		inbox, joined, err := record.JoinBatch()
+		if err != nil {
+			return err
+		}
+		if this.inbox = inbox; !joined {
 			narrowDown(inOwnTransaction(record, c.handle), []*member{this})
 			return this.result()
 		}

@@ -16,6 +16,7 @@ import (
 )
 
 // BatchErrors is the error of a [BatchFunc] that names the messages that failed. All the others have succeeded, and are acked.
+// Under the inbox, the others are rolled back instead, and the function is called again with them.
 // Each error may carry a mark, such as [Permanent]. Joined with another error, it names nobody, and the batch has failed as a whole.
 type BatchErrors map[*message.Message]error
 

@@ -13,7 +13,8 @@ type BatchFunc = func(ctx context.Context, msgs []*message.Message) error
 type Record interface {
 	// JoinBatch gives up the message's own transaction. Messages of one group can share another.
 	// It reports false if the transaction is in use already, so that the message must be handled in it, alone.
-	JoinBatch() (group any, joined bool)
+	// It returns an error if an earlier batch has put the message on record.
+	JoinBatch() (group any, joined bool, _ error)
 	// Attach returns ctx with the message's transaction.
 	Attach(ctx context.Context) context.Context
 	// Transact calls h with those of msgs that are not duplicates, in one transaction. After any error, nothing is committed.

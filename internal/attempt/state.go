@@ -22,7 +22,8 @@ type State struct {
 	Attempts, InRound int
 	FirstFailedAt     time.Time
 	// Postponements counts this delivery's calls that were postponed, and so are not among those.
-	Postponements int
+	// Conflicts is for whoever postpones, to count those of them that have lost to another transaction.
+	Postponements, Conflicts int
 	// ProbedAt is when the message last failed as the probe of an outage, and CanMakeWay whether others can get ahead of it.
 	ProbedAt   time.Time
 	CanMakeWay bool

@@ -195,6 +195,9 @@ const (
 	Postponed
 )
 
+// lastingPostponement is the wait from which postponed messages must not fill the prefetch.
+const lastingPostponement = 500 * time.Millisecond
+
 // backOff frees the job's slot for a time. The job is Settling again when the time is over or its source stops.
 // It reports false for a job that can have no backoff.
 func (m *machine) backOff(j *Job, wait time.Duration, kind Backoff) bool {
@@ -202,6 +205,10 @@ func (m *machine) backOff(j *Job, wait time.Duration, kind Backoff) bool {
 		return false
 	}
 	m.rest(j, kind)
+	// An ordered queue keeps its prefetch, since the next consumer's must be as large.
+	if kind == Postponed && wait >= lastingPostponement && !j.queue().Ordered {
+		m.setAside(j)
+	}
 	j.until = m.now.Add(wait)
 	previous := m.backingOff.last
 	for previous != nil && previous.until.After(j.until) {

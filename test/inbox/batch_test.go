@@ -114,6 +114,50 @@ func TestBatch(t *testing.T) {
 			w.requireChargedOnce(8)
 		}),
 
+		"charges nobody for the statements that follow a failed one": watching(func(w *watched) {
+			w.settings.Retry.MaxAttempts, w.settings.Concurrency = 1, 1
+			w.broker.Publish("", w.Orders, orders(8, 1)...)
+			w.serve(inBatches(8, func(ctx context.Context, msgs []*message.Message) error {
+				failed := middleware.BatchErrors{}
+				for i, msg := range msgs {
+					if failed[msg] = chargeAll(ctx, msgs[i:i+1]); msg.UUID == "order-1" {
+						_, failed[msg] = inbox.Tx(ctx).ExecContext(ctx, "SELECT * FROM missing")
+					}
+				}
+				return failed
+			}))
+			w.await(recoverer.Handled, 7)
+			w.requireChargedOnce(7)
+		}),
+
+		"refuses a second batch for one message": func(f *fixture) {
+			first, second := inBatches(1, chargeAll), inBatches(1, chargeAll)
+			h := f.wrap(func(msg *message.Message) ([]*message.Message, error) {
+				if _, err := first(msg); err != nil {
+					return nil, err
+				}
+				return second(msg)
+			})
+			for range 2 {
+				require.ErrorContains(f, f.fail(h, f.newMessage("a"), permanent), "one batch only")
+			}
+		},
+
+		"leaves a record of a message that takes another way": func(f *fixture) {
+			batch, mails := inBatches(1, chargeAll), 0
+			h := f.wrap(func(msg *message.Message) ([]*message.Message, error) {
+				if msg.UUID == "mail" {
+					mails++
+					return nil, nil
+				}
+				return batch(msg)
+			})
+			for _, id := range []string{"first", "mail", "mail"} {
+				f.deliver(h, id)
+			}
+			require.Equal(f, 1, mails)
+		},
+
 		"works in a handler that charges some messages by itself": func(f *fixture) {
 			batch := inBatches(1, chargeAll)
 			h := f.wrap(func(msg *message.Message) ([]*message.Message, error) {

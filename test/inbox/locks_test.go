@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/spillway/spillway/inbox"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/middleware"
+	"github.com/spillway/spillway/recoverer"
 )
 
 const waitsForLock = "A message waits for a lock in the database"
@@ -80,6 +82,34 @@ func TestWaitingCostsNoAttempt(t *testing.T) {
 			w.awaitLog(waitsForLock)
 			release()
 			w.requireOnlyHandled(30)
+		}),
+
+		"for as many slow calls as the prefetch has room for": watching(func(w *watched) {
+			w.needsServer()
+			release := w.hold("order-0", "order-1", "order-2", "order-3")
+			w.settings.Concurrency, w.settings.Prefetch = 4, 0
+			w.broker.Publish("", w.Orders, orders(100, 1)...)
+			w.serve(chargeOnly)
+			w.await(recoverer.Handled, 96)
+			release()
+			w.await(recoverer.Handled, 100)
+			w.requireChargedOnce(100)
+		}),
+
+		"for a lock that the handler's own statement gives up on": watching(func(w *watched) {
+			if w.dialect != inbox.Postgres {
+				w.Skip("PostgreSQL only")
+			}
+			var calls atomic.Int32
+			w.broker.Publish("", w.Orders, orders(1, 1)...)
+			w.serve(func(msg *message.Message) ([]*message.Message, error) {
+				if calls.Add(1) > 4 {
+					return chargeOnly(msg)
+				}
+				_, err := inbox.Tx(msg.Context()).Exec("DO $$ BEGIN RAISE lock_not_available; END $$")
+				return nil, err
+			})
+			w.requireOnlyHandled(1)
 		}),
 
 		"among serializable transactions on a small table": watching(func(w *watched) {

@@ -3,6 +3,7 @@ package outbox
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"time"
@@ -126,9 +127,7 @@ func (p *pass) wakeScheduled(ctx context.Context) error {
 // One that gets ahead of a locked row is held again when it is claimed.
 func (p *pass) releaseHeld(ctx context.Context) error {
 	return p.table.run(ctx, func(s step) error {
-		free, err := s.queryIDs(p.table.sql(`SELECT id FROM {schema}{table} m {by_state} WHERE state = 'held' AND
-			(SELECT state FROM {schema}{table} head {by_held} WHERE head.held_key = m.held_key ORDER BY head.id LIMIT 1) = 'held'
-			ORDER BY id LIMIT ` + batchLimit))
+		free, err := s.findFreed()
 		if err != nil {
 			return err
 		}
@@ -139,4 +138,23 @@ func (p *pass) releaseHeld(ctx context.Context) error {
 		p.progress = p.progress || len(released) > 0 && len(released) == len(free)
 		return err
 	})
+}
+
+// findFreed looks at each key once, so that a long line behind a stuck message costs nothing.
+func (s step) findFreed() (ids []int64, _ error) {
+	var keys [][]byte
+	if err := s.query(func(rows *sql.Rows) error {
+		keys = append(keys, nil)
+		return rows.Scan(&keys[len(keys)-1])
+	}, s.table.sql(`{held_keys} SELECT k FROM held_keys
+		WHERE (SELECT state FROM {schema}{table} {by_held} WHERE held_key = k ORDER BY id LIMIT 1) = 'held' LIMIT `+batchLimit)); err != nil {
+		return nil, err
+	}
+	for _, key := range keys {
+		more, err := s.queryIDs(s.table.sql("SELECT id FROM {schema}{table} {by_held} WHERE held_key = ? ORDER BY id LIMIT ?"), key, batchRows-len(ids))
+		if ids = append(ids, more...); err != nil || len(ids) == batchRows {
+			return ids, err
+		}
+	}
+	return ids, nil
 }

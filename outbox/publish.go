@@ -49,8 +49,8 @@ type txPublisher struct {
 func (txPublisher) Close() error { return nil }
 
 func (p txPublisher) Publish(topic string, messages ...*message.Message) error {
-	if isNil(p.tx) {
-		return errNoTx
+	if err := checkTx(p.tx); err != nil {
+		return err
 	}
 	if len(messages) == 0 {
 		return nil

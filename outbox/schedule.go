@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -38,8 +39,8 @@ func waitOf(metadata message.Metadata, now time.Time) (time.Duration, error) {
 // If found is true, the message has reached no queue, and never will. If found is false, there is no such message,
 // or it is too late: the message has been sent, or is being sent. Messages that share a UUID are each withdrawn if there is time.
 func (o *Outbox) Cancel(ctx context.Context, tx Tx, uuid string) (found bool, err error) {
-	if isNil(tx) {
-		return false, errNoTx
+	if err := checkTx(tx); err != nil {
+		return false, err
 	}
 	if found, err = o.table.cancel(ctx, tx, uuid); err != nil {
 		return false, fmt.Errorf("outbox: cannot cancel message %q: %w", text.Cut(uuid, 64), err)
@@ -47,16 +48,19 @@ func (o *Outbox) Cancel(ctx context.Context, tx Tx, uuid string) (found bool, er
 	return found, nil
 }
 
+const unsent = " FROM {schema}{table} WHERE uuid = ? AND sends = 0"
+
 func (t *table) cancel(ctx context.Context, tx Tx, uuid string) (bool, error) {
-	const unsent = " FROM {schema}{table} WHERE uuid = ? AND sends = 0"
 	statement, args := t.sql("DELETE"+unsent), []any{[]byte(uuid)}
 	// On MySQL that DELETE would lock a gap in the index, and so hold up other transactions' inserts. One by primary key does not.
 	if q, ok := tx.(querier); ok && t.Dialect == sqlstore.MySQL {
-		ids, err := step{ctx, t, q}.queryIDs(t.sql("SELECT id"+unsent), args...)
-		if err != nil || len(ids) == 0 {
+		switch ids, err := t.findUnsent(ctx, q, uuid); {
+		case errors.Is(err, errPoolIsFull):
+		case err != nil, len(ids) == 0:
 			return false, err
+		default:
+			statement, args = t.sql("{delete} WHERE sends = 0")+" AND id IN ("+listOf(ids)+")", nil
 		}
-		statement, args = t.sql("{delete} WHERE sends = 0")+" AND id IN ("+listOf(ids)+")", nil
 	}
 	result, err := tx.ExecContext(ctx, statement, args...)
 	if err != nil {
@@ -64,4 +68,25 @@ func (t *table) cancel(ctx context.Context, tx Tx, uuid string) (bool, error) {
 	}
 	deleted, err := result.RowsAffected()
 	return deleted > 0, err
+}
+
+// connectionPatience bounds a transaction's wait for a second connection, which a full pool may never have.
+const connectionPatience = 250 * time.Millisecond
+
+var errPoolIsFull = errors.New("no connection is free")
+
+// findUnsent also looks outside the transaction, whose snapshot can be older than the message.
+func (t *table) findUnsent(ctx context.Context, tx querier, uuid string) ([]int64, error) {
+	query := t.sql("SELECT id" + unsent)
+	if ids, err := (step{ctx, t, tx}).queryIDs(query, []byte(uuid)); err != nil || len(ids) > 0 {
+		return ids, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, connectionPatience)
+	defer cancel()
+	conn, err := t.db.Conn(waiting)
+	if err != nil {
+		return nil, errPoolIsFull
+	}
+	defer conn.Close()
+	return step{ctx, t, conn}.queryIDs(query, []byte(uuid))
 }

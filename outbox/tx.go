@@ -13,9 +13,15 @@ type Tx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
-var errNoTx = errors.New("outbox: the transaction is nil")
-
-func isNil(tx Tx) bool { return tx == nil || tx == (*sql.Tx)(nil) }
+func checkTx(tx Tx) error {
+	if _, isPool := tx.(interface{ Stats() sql.DBStats }); isPool {
+		return errors.New("outbox: that is the database and not a transaction, so a rollback would not undo this")
+	}
+	if tx == nil || tx == (*sql.Tx)(nil) {
+		return errors.New("outbox: the transaction is nil")
+	}
+	return nil
+}
 
 // Pgx makes a Tx of a native pgx.Tx: write box.Publisher(outbox.Pgx(tx)). The type parameter spares this package an import of pgx.
 func Pgx[Tag interface{ RowsAffected() int64 }](tx interface {

@@ -83,6 +83,7 @@ func TestPublish(t *testing.T) {
 
 			require.ErrorIs(f, publisher.Publish(f.queue, event("late")), sql.ErrTxDone)
 			require.ErrorContains(f, f.box.Publisher((*sql.Tx)(nil)).Publish(f.queue, event("good")), "the transaction is nil")
+			require.ErrorContains(f, f.box.Publisher(f.db).Publish(f.queue, event("good")), "not a transaction")
 		},
 
 		"serves a CQRS bus, once, inside the inbox's transaction": func(f *fixture) {

@@ -45,6 +45,21 @@ func TestSchedule(t *testing.T) {
 			require.Zero(f, f.logged(delayIgnored))
 		},
 
+		"is cancelled by a transaction that began before its own": func(f *fixture) {
+			f.needsServer()
+			for _, connections := range []int{0, 1} {
+				tx := f.begin()
+				require.NoError(f, tx.QueryRow("SELECT count(*) FROM spillway_outbox").Scan(new(int)))
+				f.commit(f.queue, delayed("reminder", delay.For(72*time.Hour)))
+				f.db.SetMaxOpenConns(connections)
+				found, err := f.box.Cancel(f.Context(), tx, "reminder")
+				require.NoError(f, err)
+				require.True(f, found)
+				require.NoError(f, tx.Commit())
+				require.Zero(f, f.rows())
+			}
+		},
+
 		"is cancelled only by a transaction that commits": func(f *fixture) {
 			f.commit(f.queue, delayed("reminder", delay.For(72*time.Hour)))
 			tx := f.begin()

@@ -61,7 +61,10 @@ func (t *protoTypes) find(name string) []protoreflect.MessageDescriptor {
 	if found := t.byName[name[strings.LastIndex(name, "/")+1:]]; found != nil {
 		return found
 	}
-	return t.byName[name[strings.LastIndex(name, ".")+1:]]
+	if _, goName, _ := strings.Cut(name, "."); !strings.ContainsAny(goName, "./") {
+		return t.byName[goName]
+	}
+	return nil
 }
 
 func (t *protoTypes) knows(name string) bool { return len(t.find(name)) > 0 }

@@ -7,9 +7,10 @@ import (
 	"fmt"
 	"strconv"
 	"unicode"
-	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/spillway/spillway/internal/text"
 )
 
 // protobufByNumber is protobuf without its descriptor, as JSON that says each field's wire type:
@@ -97,28 +98,28 @@ func appendFieldsJSON(text []byte, fields []wireField, depth int) []byte {
 	return append(text, '}')
 }
 
-func (f wireField) appendJSON(text []byte, depth int) []byte {
+func (f wireField) appendJSON(document []byte, depth int) []byte {
 	const maxShownDepth = 12
 	switch f.kind {
 	case protowire.VarintType:
-		return strconv.AppendInt(text, int64(f.number), 10)
+		return strconv.AppendInt(document, int64(f.number), 10)
 	case protowire.Fixed32Type:
-		return fmt.Appendf(text, `{"fixed32":%d}`, f.number)
+		return fmt.Appendf(document, `{"fixed32":%d}`, f.number)
 	case protowire.Fixed64Type:
-		return fmt.Appendf(text, `{"fixed64":%d}`, f.number)
+		return fmt.Appendf(document, `{"fixed64":%d}`, f.number)
 	}
 	var value any = map[string][]byte{"bytes": f.content}
 	// A message whose first field is a string starts with a line feed, so only one line is sure to be text.
-	isText := utf8.Valid(f.content) && !bytes.ContainsFunc(f.content, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) })
+	isText := text.IsText(f.content)
 	if isText {
 		value = string(f.content)
 	}
 	if depth < maxShownDepth && (!isText || bytes.ContainsFunc(f.content, unicode.IsControl)) {
 		if nested, err := readWireFields(f.content); err == nil && encodesTo(nested, f.content) {
-			return appendFieldsJSON(text, nested, depth+1)
+			return appendFieldsJSON(document, nested, depth+1)
 		}
 	}
-	encoded := bytes.NewBuffer(text)
+	encoded := bytes.NewBuffer(document)
 	encoder := json.NewEncoder(encoded)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(value) // Text and bytes always encode.

@@ -52,6 +52,8 @@ func TestProtobufGetsItsFieldNamesFromTheDescriptor(t *testing.T) {
 		d.Body = order("EURO", "a1")
 		assert.Equal(t, `{"currency":"EURO","items":[{"sku":"a1"}]}`, string(set.Decode(d).Text), d)
 	}
+	stranger := amqp.Delivery{Type: "billing.v2.OrderPlaced", ContentType: "application/x-protobuf", Body: order("EURO", "a1")}
+	assert.NotContains(t, string(set.Decode(stranger).Text), "currency", "another package's type is not taken for this one")
 	_, err := codec.New(codec.Config{ProtoDescriptor: []byte(`syntax = "proto3";`)})
 	assert.ErrorContains(t, err, "--descriptor_set_out")
 }

@@ -42,14 +42,16 @@ var verbs = map[Action]struct{ Do, Doing, Done string }{
 	Export: {"Export", "Exporting", "Exported"},
 }
 
-func (p jobPage) Verb() string  { return verbs[p.Job.Action].Do }
-func (p jobPage) Sends() bool   { return p.Job.Action == Replay || p.Job.Action == Edit }
-func (p jobPage) Handled() int  { return p.Progress.Removed + p.Progress.Kept }
-func (p jobPage) Stopped() bool { return errors.Is(p.Err, context.Canceled) }
+func (p jobPage) Verb() string { return verbs[p.Job.Action].Do }
+func (p jobPage) Sends() bool  { return p.Job.Action == Replay || p.Job.Action == Edit }
+func (p jobPage) Handled() int { return p.Progress.Removed + p.Progress.Kept }
+
+// Stopped reports whether a person has ended the job, and nothing worse has happened.
+func (p jobPage) Stopped() bool { return errors.Is(p.Err, context.Canceled) && !p.HasMetLimit() }
 
 // Failure is the error that ended the job early, if it was not a person who did.
 func (p jobPage) Failure() error {
-	if p.Stopped() || errors.Is(p.Err, errorqueue.ErrNoMessage) {
+	if p.Stopped() || errors.Is(p.Err, errorqueue.ErrNoMessage) && !p.HasMetLimit() {
 		return nil
 	}
 	return p.Err
@@ -166,6 +168,9 @@ func (c *Console) confirm(r *request) error {
 		}
 		if err := j.start(options); err != nil {
 			return c.renderJob(r, http.StatusConflict, err)
+		}
+		if j.Action == Drop {
+			c.jobs.keepExportsOf(j)
 		}
 	}
 	if state := j.view(); state.Phase != declined && (invalid != nil || state.Options != options) {

@@ -88,7 +88,7 @@ type Config struct {
 	// Display, if set, changes a message before the console stores, searches or shows it: it redacts secrets,
 	// or decodes a binary body. It has a copy of the body and of the top level of the headers.
 	// Replays and exports use the original, and a message whose body it changes cannot be edited.
-	// It does not see held keys, so with it those are shown by their digests.
+	// It does not see held keys, so with it those are shown by their digests, and the log leaves out what was selected.
 	//
 	// It gets a body decoded, with no content encoding, and as application/json if that is what the body has become.
 	// Unless Codecs is set, it first gets such a body as it is stored, and is called again only if it leaves that alone.

@@ -90,6 +90,29 @@ func TestExportIsKeptAndListedUntilItIsDownloaded(t *testing.T) {
 	assert.Contains(t, s.get("exports").text, "There are no exports")
 }
 
+func TestADownloadedExportIsKeptOnceItsMessagesAreDropped(t *testing.T) {
+	s := newScene(t)
+	s.parkOrders(1)
+	exported := s.read("messages").press("Export").press("Export").outcome()
+	exported.follow("Download")
+
+	exported.press("Drop the 1 exported").press("Drop").outcome()
+	s.console.ForgetAllButExports()
+
+	assert.Contains(t, exported.follow("Download").html, "uuid-0")
+}
+
+func TestAnExportThatUsesUpTheDeliveryLimitKeepsItsFile(t *testing.T) {
+	t.Parallel()
+	s := newSceneOn(t, testbroker.Shared(t), amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int64(1)})
+	s.parkOrders(2)
+
+	exported := s.read("messages").press("Export").press("Export").outcome()
+
+	assert.Contains(t, exported.text, "their last copy")
+	assert.Contains(t, exported.follow("Download").html, "uuid-1")
+}
+
 func TestSecondAnswerToAQuestionIsToldSoAndChangesNothing(t *testing.T) {
 	s := newScene(t)
 	s.parkOrders(3)

@@ -31,14 +31,17 @@ type export struct {
 // KeptUntil is the end of an export that nobody downloads.
 func (s jobState) KeptUntil() time.Time { return s.EndedAt.Add(exportLife) }
 
-// exportToSpool returns no file unless the pass was whole, so that nobody takes a part for all.
+// HasMetLimit reports whether the job's look has used up the queue's delivery limit, which drops what it has read.
+func (s jobState) HasMetLimit() bool { return errors.Is(s.Err, errorqueue.ErrDeliveryLimit) }
+
+// exportToSpool returns no file unless the pass was whole, so that nobody takes a part for all, or the file is the last copy.
 func exportToSpool(ctx context.Context, queue *errorqueue.Queue, selection errorqueue.Selection) (*spool.File, int, error) {
 	file, err := spool.New()
 	if err != nil {
 		return nil, 0, err
 	}
 	written, err := queue.Export(ctx, file, selection)
-	if written == 0 || err != nil && !errors.Is(err, errorqueue.ErrNoMessage) {
+	if written == 0 || err != nil && !errors.Is(err, errorqueue.ErrNoMessage) && !errors.Is(err, errorqueue.ErrDeliveryLimit) {
 		file.Close()
 		return nil, 0, err
 	}
@@ -52,13 +55,26 @@ func (js *jobs) exports() (all []export) {
 	for _, j := range js.all {
 		if s := j.peek(); s.HasFile {
 			e := export{s, j, j.queue.name, j.ids}
-			if len(s.missing) > 0 {
+			if s.HasMetLimit() {
+				e.ids = nil // Which of them are in the file is not known.
+			} else if len(s.missing) > 0 {
 				e.ids = without(j.ids, s.missing)
 			}
 			all = append(all, e)
 		}
 	}
 	return all
+}
+
+// keepExportsOf spares the files that are the last copy of what a drop takes. A download does not show that the browser has saved one.
+func (js *jobs) keepExportsOf(drop *job) {
+	for _, e := range js.exports() {
+		if e.Queue == drop.queue.name && len(without(drop.ids, e.ids)) < len(drop.ids) {
+			e.Job.mu.Lock()
+			e.Job.state.isLastCopy = true
+			e.Job.mu.Unlock()
+		}
+	}
 }
 
 func (js *jobs) checkRoomForExport() error {
@@ -101,6 +117,6 @@ func (c *Console) download(r *request) error {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.state.IsDownloaded, j.usedAt = true, time.Now()
+	j.state.IsDownloaded, j.state.isLastCopy, j.usedAt = true, false, time.Now()
 	return nil
 }

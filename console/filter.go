@@ -28,7 +28,7 @@ const (
 	maxHeaderFilters = 8
 )
 
-// filter picks messages of a snapshot, by the rules of errorqueue.Selection.
+// filter picks messages of a snapshot, by the rules of errorqueue.Selection. Its body is a Search in the body alone.
 type filter struct {
 	// Values is the filter as it goes into a URL.
 	url.Values

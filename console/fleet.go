@@ -10,6 +10,7 @@ import (
 
 	"github.com/spillway/spillway/fleet"
 	"github.com/spillway/spillway/internal/fleet/view"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 const (
@@ -136,6 +137,12 @@ func (c *Console) showLog(r *request) error {
 		return problem{status: http.StatusBadGateway, Title: "The log cannot be read", Detail: sentence(err)}
 	}
 	slices.Reverse(entries)
+	// These can quote a key or a header, and the hook that redacts those has no say over them.
+	if c.config.Display != nil {
+		for i := range entries {
+			entries[i].Selection, entries[i].Error = "", ""
+		}
+	}
 	log := actionLog{Entries: entries[:min(len(entries), limit)], IsCut: len(entries) > limit}
 	if log.IsCut && limit < maxLogEntries {
 		log.More = "log?limit=" + strconv.Itoa(4*limit)
@@ -150,7 +157,7 @@ func (f *fleetAccess) record(ctx context.Context, e Event) error {
 	if e.Action == Export || e.Done == 0 {
 		return nil
 	}
-	entry := fleet.Entry{By: e.User, Action: string(e.Action), Queue: e.Queue, Selection: view.IDs(e.IDs), Count: e.Done}
+	entry := fleet.Entry{By: e.User, Action: string(e.Action), Queue: e.Queue, Selection: readable.Some(e.IDs), Count: e.Done}
 	if e.To != "" {
 		entry.Detail = "to " + e.To
 	}

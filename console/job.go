@@ -64,6 +64,8 @@ type jobState struct {
 	EndedAt time.Time
 	// HasFile is set if there is an export to download, and IsDownloaded once all of it has been sent.
 	HasFile, IsDownloaded bool
+	// isLastCopy is set if messages in the file have been dropped since its latest download.
+	isLastCopy bool
 }
 
 // busyError means that the queue is taken by a job, or if that is nil, by a scan.
@@ -133,7 +135,7 @@ func (j *job) decline() bool {
 // a drop of what was exported, or another try at what is left.
 func (j *job) sequel(action Action) []string {
 	s := j.view()
-	if s.Phase == ended && (action == j.Action || action == Drop && s.HasFile) {
+	if s.Phase == ended && (action == j.Action || action == Drop && s.HasFile && !s.HasMetLimit()) {
 		return without(j.ids, slices.Concat(s.Report.IDs, s.missing))
 	}
 	return nil
@@ -199,14 +201,14 @@ func (j *job) act(ctx context.Context, options errorqueue.ReplayOptions, event *
 }
 
 // releaseIfIdle ends the life of a job that has not been looked at for that long, and reports whether it did.
-// It spares one that is running, and an export that nobody has downloaded and that is younger than exportAge.
+// It spares one that is running, and an export that is younger than exportAge and may be needed.
 func (j *job) releaseIfIdle(idle, exportAge time.Duration) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch s := j.state; {
 	case s.Phase == running, s.Phase == stopping:
 		return false
-	case s.HasFile && !s.IsDownloaded:
+	case s.HasFile && (!s.IsDownloaded || s.isLastCopy):
 		if time.Since(s.EndedAt) < exportAge {
 			return false
 		}

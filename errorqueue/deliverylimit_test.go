@@ -56,6 +56,18 @@ func TestALookThatIsSureToDestroyMessagesStops(t *testing.T) {
 	}
 }
 
+func TestAnActionOnOneMessageStopsBeforeItDestroysTheOthers(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, withDeliveryLimit(1))
+	s.parkNumbered(300)
+	first := s.list(all)[0]
+
+	_, err := s.queue.Replay(t.Context(), errorqueue.Selection{IDs: []string{first.ID}}, errorqueue.ReplayOptions{})
+
+	require.ErrorIs(t, err, errorqueue.ErrDeliveryLimit)
+	assert.GreaterOrEqual(t, len(s.replay(all, errorqueue.ReplayOptions{}).IDs), 200)
+}
+
 //ci:every-broker
 func TestTheDefaultDeliveryLimitIsAnnouncedWhereThereIsOne(t *testing.T) {
 	t.Parallel()

@@ -23,6 +23,8 @@ type pass struct {
 
 	// exports is set where the messages are being saved, which is worth a last look and must leave none out.
 	exports bool
+	// passesOver is set once there are messages that the operation does not want.
+	passesOver bool
 
 	batch []held
 	seen  int
@@ -49,6 +51,8 @@ func (q *Queue) Messages(ctx context.Context, selection Selection) iter.Seq2[Mes
 		})
 		if err != nil && wanted {
 			yield(Message{}, err)
+		} else if errors.Is(err, ErrDeliveryLimit) {
+			q.warn(err)
 		}
 	}
 }
@@ -148,6 +152,7 @@ func (p *pass) selected(ctx context.Context) iter.Seq2[Message, held] {
 				original.Delivery, _ = wire.Arrived(original.Delivery)
 			}
 			if msg := readMessage(original.Delivery); !p.selector.takes(msg) {
+				p.passesOver = true
 				p.leave(original)
 			} else if !yield(msg, original) || p.selector.full() {
 				return
@@ -159,6 +164,7 @@ func (p *pass) selected(ctx context.Context) iter.Seq2[Message, held] {
 // readToEnd takes delivery of the rest. A quorum queue returns messages out of order if some were never delivered.
 func (p *pass) readToEnd(ctx context.Context) {
 	for original := range p.remaining(ctx) {
+		p.passesOver = true
 		p.leave(original)
 	}
 }
@@ -173,7 +179,7 @@ func (p *pass) leave(m held) {
 
 // nextBatch spares the rest of the queue a look that would destroy it for nothing.
 func (p *pass) nextBatch(ctx context.Context) ([]held, error) {
-	if p.ledger.dryRun && !p.exports && p.limit.isReached() {
+	if (p.ledger.dryRun && !p.exports || p.passesOver) && p.limit.isReached() {
 		return nil, p.limit.refusal(p.queue.name)
 	}
 	return p.browser.nextBatch(ctx)

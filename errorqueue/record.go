@@ -10,7 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/spillway/spillway/internal/readable"
+	"github.com/spillway/spillway/internal/text"
 )
 
 const (
@@ -73,7 +73,7 @@ func newRecord(msg Message) record {
 		seconds := d.Timestamp.Unix()
 		r.Properties.Timestamp = &seconds
 	}
-	if body := string(d.Body); readable.IsText(d.Body) {
+	if body := string(d.Body); text.IsText(d.Body) {
 		r.Body = &body
 	} else {
 		body = base64.StdEncoding.EncodeToString(d.Body)

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/readable"
 )
 
 // consent is the flags of a command that changes a queue.
@@ -57,11 +57,12 @@ func (a *app) remove(ctx context.Context, r removal, selection errorqueue.Select
 
 func (a *app) removeFrom(ctx context.Context, queue *errorqueue.Queue, r removal, selection errorqueue.Selection) error {
 	if r.yes && !r.dryRun {
-		return a.carryOut(ctx, queue, r, selection)
+		kept, err := a.carryOut(ctx, queue, r, selection)
+		return cmp.Or(err, kept)
 	}
 	plan, err := r.apply(queue, selection, true)
 	if errors.Is(err, errorqueue.ErrDeliveryLimit) {
-		return advise(err, "With --yes, a command acts in its first look.")
+		return advise(err, "With --all --yes, a command acts in its first look.")
 	} else if err != nil {
 		return err
 	}
@@ -81,14 +82,16 @@ func (a *app) removeFrom(ctx context.Context, queue *errorqueue.Queue, r removal
 		return err
 	}
 	// What was parked while the question stood has not been agreed to.
-	return cmp.Or(a.carryOut(ctx, queue, r, errorqueue.Selection{Exactly: plan.IDs}), kept)
+	keptNow, err := a.carryOut(ctx, queue, r, errorqueue.Selection{Exactly: plan.IDs})
+	return cmp.Or(err, keptNow, kept)
 }
 
-func (a *app) carryOut(ctx context.Context, queue *errorqueue.Queue, r removal, selection errorqueue.Selection) error {
+// carryOut returns errKept, if any message was kept, apart from its error.
+func (a *app) carryOut(ctx context.Context, queue *errorqueue.Queue, r removal, selection errorqueue.Selection) (kept, _ error) {
 	a.activity = r.doing
 	report, err := r.apply(queue, selection, false)
 	if err != nil && len(report.IDs)+len(report.Kept) == 0 {
-		return err
+		return nil, err
 	}
 	a.report("%s %s%s.", r.done, messages(len(report.IDs)), r.how)
 	a.record(ctx, r.entry, len(report.IDs), err)
@@ -97,7 +100,7 @@ func (a *app) carryOut(ctx context.Context, queue *errorqueue.Queue, r removal, 
 	if report.MayReturn {
 		a.note("Warning: the broker was lost, and may not have stored the removals. Any of these, or all, may be back in %s.", oneLine(a.config.Queue))
 	}
-	return cmp.Or(err, a.reportRemarks(ctx, queue, report))
+	return a.reportRemarks(ctx, queue, report), err
 }
 
 // report prints an account of a change. The exit code is about the change, whether or not that is read.
@@ -117,7 +120,7 @@ func (a *app) remark(report errorqueue.Report) error {
 		a.note("Warning: %s has no consumer, so messages wait there. If its handler was renamed, replay with --to.", oneLine(name))
 	}
 	for _, kept := range report.Kept {
-		a.note("Keeping %s (%s): %s.", messages(len(kept.IDs)), someOf(kept.IDs), oneLine(a.hideLogins(kept.Reason.Error())))
+		a.note("Keeping %s (%s): %s.", messages(len(kept.IDs)), readable.Some(kept.IDs), oneLine(a.hideLogins(kept.Reason.Error())))
 		for reason, advice := range adviceForKept {
 			if errors.Is(kept.Reason, reason) {
 				a.note("%s", advice)
@@ -147,12 +150,4 @@ var adviceForKept = map[error]string{
 	errorqueue.ErrNoOrigin:   "Name a queue with --to.",
 	errorqueue.ErrUnreadable: "Add --move-unreadable to send those headers as text, or export and drop the messages.",
 	errorqueue.ErrTooLarge:   "Raise that limit, or shorten the body with --edit.",
-}
-
-func someOf(ids []string) string {
-	const named = 20
-	if len(ids) > named {
-		return fmt.Sprintf("%s and %d more", strings.Join(ids[:named], " "), len(ids)-named)
-	}
-	return strings.Join(ids, " ")
 }

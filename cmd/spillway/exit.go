@@ -40,7 +40,7 @@ func (a *app) exit(command *cobra.Command, err error) int {
 		return exitDone
 	case errors.Is(err, errKept):
 		return exitKept
-	case errors.Is(err, context.Canceled):
+	case errors.Is(err, context.Canceled) && !errors.Is(err, errorqueue.ErrDeliveryLimit):
 		a.note("Interrupted. Nothing is lost.")
 		return exitInterrupted
 	}

@@ -27,14 +27,6 @@ func indent(lines, prefix string) string {
 	return prefix + strings.ReplaceAll(lines, "\n", "\n"+prefix)
 }
 
-// cut shortens line to the given number of characters.
-func cut(line string, width int) string {
-	if utf8.RuneCountInString(line) <= width {
-		return line
-	}
-	return string([]rune(line)[:width-1]) + "…"
-}
-
 // wrap breaks line between words, where it is longer than width. A width of 0 or less leaves it whole.
 func wrap(line string, width int) string {
 	if width <= 0 {

@@ -98,7 +98,7 @@ A key that is hard to type can be given by its digest, from "spillway keys --jso
 			case err != nil:
 				return err
 			case key.State == "releasing":
-				a.report("Key %s was released already, and has %s left to be handled.", key.Key, readable.Counted(key.Behind, "message"))
+				a.report("Key %s was released already, and has %s left to be handled.", key.Key, counted(key.Behind, "message"))
 				return nil
 			}
 			a.report("Released %s.", describeKey(key))
@@ -143,7 +143,7 @@ func (a *app) reportReleased(verb string, keys []errorqueue.HeldKey) {
 		a.report("%s %s.", verb, describeKey(key))
 	}
 	if len(keys) > named {
-		a.report("%s %s.", verb, readable.Counted(len(keys)-named, "more key"))
+		a.report("%s %s.", verb, counted(len(keys)-named, "more key"))
 	}
 }
 
@@ -152,5 +152,5 @@ func andRelease(keys []errorqueue.HeldKey) string {
 	if len(keys) == 0 {
 		return ""
 	}
-	return ", and release " + readable.Counted(len(keys), "held key")
+	return ", and release " + counted(len(keys), "held key")
 }

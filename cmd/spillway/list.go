@@ -128,7 +128,7 @@ func (t *listTable) flush() error {
 	for _, row := range t.page {
 		start := fmt.Sprintf("%-12s  %4s  %-*s  ", row.id, row.age, t.originWidth, row.origin)
 		if t.width > 0 {
-			row.err = cut(row.err, max(t.width-utf8.RuneCountInString(start), leastOfError))
+			row.err = readable.Shorten(row.err, max(t.width-utf8.RuneCountInString(start), leastOfError))
 		}
 		lines = fmt.Appendln(lines, start+row.err)
 	}

@@ -54,7 +54,7 @@ func TestOutputFitsTheTerminal(t *testing.T) {
 
 	for _, command := range []string{"list", "stats"} {
 		stdout := o.run(command).stdout
-		assert.Contains(t, stdout, "żółć żółć")
+		assert.Contains(t, stdout, "żółć żół")
 		for line := range strings.SplitSeq(stdout, "\n") {
 			assert.LessOrEqual(t, utf8.RuneCountInString(line), o.width, line)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/readable"
 	"github.com/spillway/spillway/internal/topology"
 )
 
@@ -39,12 +40,9 @@ func addSettings(command *cobra.Command) (file *string) {
 	return file
 }
 
-// parkingQueueNames returns each --queue with its sibling, and those of the settings. The default is the preset's two.
+// parkingQueueNames returns each --queue, and those of the settings. The default is the preset's two.
 func (a *app) parkingQueueNames(settingsFile string) ([]string, error) {
-	var names []string
-	for _, name := range a.named {
-		names = append(names, name, siblingOf(name))
-	}
+	names := slices.Clone(a.named)
 	if settingsFile != "" {
 		settings, err := readSettings(settingsFile)
 		if err != nil {
@@ -121,7 +119,7 @@ func (a *app) removeFromAll(ctx context.Context, queues []parkingQueue, r remova
 
 	var notFound error
 	if len(missing) > 0 {
-		notFound = fmt.Errorf("%w in any of the queues: %s", errorqueue.ErrNoMessage, someOf(missing))
+		notFound = fmt.Errorf("%w in any of the queues: %s", errorqueue.ErrNoMessage, readable.Some(missing))
 	}
 	switch {
 	case r.dryRun || total == 0:
@@ -142,9 +140,8 @@ func (a *app) removeFromAll(ctx context.Context, queues []parkingQueue, r remova
 		}
 		one := r
 		a.config.Queue, one.how = queue.name, " from "+oneLine(queue.name)+r.how
-		switch err := a.carryOut(ctx, queue.Queue, one, errorqueue.Selection{Exactly: plans[i].IDs}); {
-		case errors.Is(err, errKept):
-			kept = err
+		keptHere, err := a.carryOut(ctx, queue.Queue, one, errorqueue.Selection{Exactly: plans[i].IDs})
+		switch kept = cmp.Or(keptHere, kept); {
 		case errors.Is(err, errorqueue.ErrNoMessage) && len(selection.IDs) == 0:
 			// Several replicas may run the same command after a deploy.
 			a.note("Somebody else has taken %s from %s meanwhile.", messages(len(errorqueue.MissingIDs(err))), oneLine(queue.name))

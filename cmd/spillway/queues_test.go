@@ -33,12 +33,12 @@ func TestSearchFindsWhatShowPrintsInEveryParkingQueue(t *testing.T) {
 	for typed, counts := range map[string]string{
 		"müller": "1 1", `"order": 48136`: "1 0", "corr-77": "1 0", id[:8]: "1 0", "tenant  acme": "0 1", "failed": "0 0",
 	} {
-		got := o.run("search", typed)
+		got := o.run("search", "--queue", deadLetters, typed)
 		assert.Equal(t, exitDone, got.code)
 		assert.Regexp(t, fmt.Sprintf(`errors: %c message.*\n.*dlx_queue: %c message`, counts[0], counts[2]), got.stderr, typed)
 	}
-	assert.Contains(t, o.run("search", "dear").stdout, "body: dear Müller")
-	assert.Contains(t, o.run("search", "dear", "--json").stdout, `{"queue":"`+deadLetters+`","id":`)
+	assert.Contains(t, o.run("search", "--queue", deadLetters, "dear").stdout, "body: dear Müller")
+	assert.Contains(t, o.run("search", "--queue", deadLetters, "dear", "--json").stdout, `{"queue":"`+deadLetters+`","id":`)
 	assert.Contains(t, o.run("drop", "--search", "corr-77", "--yes").stdout, "Dropped 1 message")
 }
 
@@ -49,12 +49,12 @@ func TestReplayTakesEveryParkingQueueAndNoMessageTwice(t *testing.T) {
 	o.DeclareQueue(failing, amqp.Table{"x-message-ttl": int32(0), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": deadLetters})
 	o.park(failed(failing, "boom", amqp.Delivery{}))
 	o.Publish("", deadLetters, failed(o.work, "boom", amqp.Delivery{MessageId: "second"}))
-	assert.Contains(t, o.run("replay", "--all-queues", "--limit", "1", "--dry-run").stdout, "Would replay 1 message")
-	assert.Equal(t, exitDone, o.run("replay", "--all-queues", "second", "--dry-run").code)
-	assert.Equal(t, exitNotFound, o.run("replay", "--all-queues", "third", "--dry-run").code)
+	assert.Contains(t, o.run("replay", "--all-queues", "--queue", deadLetters, "--limit", "1", "--dry-run").stdout, "Would replay 1 message")
+	assert.Equal(t, exitDone, o.run("replay", "--all-queues", "--queue", deadLetters, "second", "--dry-run").code)
+	assert.Equal(t, exitNotFound, o.run("replay", "--all-queues", "--queue", deadLetters, "third", "--dry-run").code)
 	o.keyboard = strings.NewReader("y\n")
 
-	got := o.run("replay", "--all", "--all-queues")
+	got := o.run("replay", "--all", "--all-queues", "--queue", deadLetters)
 
 	require.Equal(t, exitDone, got.code, got.stderr)
 	assert.Contains(t, got.stderr, "Replay 2 messages?")
@@ -62,8 +62,9 @@ func TestReplayTakesEveryParkingQueueAndNoMessageTwice(t *testing.T) {
 	o.Take(o.work, 1)
 	o.Take(deadLetters, 1)
 
-	o.DeleteQueue(deadLetters)
-	assert.Equal(t, exitDone, o.run("replay", "--all", "--all-queues", "--yes").code, "a service may need only one of the two")
+	o.Publish("", deadLetters, failed(o.work, "boom", amqp.Delivery{}))
+	assert.Equal(t, exitDone, o.run("replay", "--all", "--all-queues", "--yes").code)
+	assert.Equal(t, 1, o.Depth(deadLetters), "a queue that is not named is left alone")
 }
 
 func TestACommandWaitsItsTurnIfItIsAskedTo(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spillway/spillway/codec"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/text"
 )
 
 var (
@@ -39,7 +40,7 @@ type Editor struct {
 // NewEditor fails if no edit of the body could be encoded back, so that nobody types in vain.
 func NewEditor(body codec.Body, contentType string) (Editor, error) {
 	switch {
-	case IsText(body.Text):
+	case text.IsText(body.Text):
 	case body.Err != nil:
 		return Editor{}, fmt.Errorf("%w, and %w", ErrNotText, body.Err)
 	default:

@@ -75,6 +75,12 @@ var jsonEscape = regexp.MustCompile(`^(?i:\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]
 func writeUnescaped(w io.Writer, document []byte) {
 	const longestEscape = len(`\ud83d\ude00`)
 	for at := bytes.IndexByte(document, '\\'); at >= 0; at = bytes.IndexByte(document, '\\') {
+		// JSON inside a JSON string is full of escapes that stay as they are.
+		if at+1 < len(document) && strings.IndexByte(`"\nrt`, document[at+1]) >= 0 {
+			_, _ = w.Write(document[:at+2])
+			document = document[at+2:]
+			continue
+		}
 		_, _ = w.Write(document[:at])
 		escape := jsonEscape.Find(document[at:min(at+longestEscape, len(document))])
 		document = document[at+len(escape):]

@@ -8,7 +8,6 @@ import (
 	"io"
 	"math"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/spillway/spillway/internal/text"
@@ -27,17 +26,10 @@ const (
 // pieceBytes is about how much of a body is converted at a time.
 const pieceBytes = 32 << 10
 
-// IsText reports whether a person could read and correct body in an editor.
-func IsText(body []byte) bool {
-	return utf8.Valid(body) && !bytes.ContainsFunc(body, func(r rune) bool {
-		return unicode.IsControl(r) && !unicode.IsSpace(r)
-	})
-}
-
 // FormOf returns the most readable form that body can be shown in.
 func FormOf(body []byte) Form {
 	switch document := bytes.TrimPrefix(body, byteOrderMark); {
-	case !IsText(body):
+	case !text.IsText(body):
 		return Binary
 	case nesting(document) <= maxIndented && json.Valid(document):
 		return JSON

@@ -131,6 +131,18 @@ var lowered = func() (table [256]byte) {
 	return table
 }()
 
+func spell(unprintable []byte) string {
+	return strings.ToLower(text.Line(string(unprintable), math.MaxInt))
+}
+
+// spelt is spell for each single byte, of which a binary body has many.
+var spelt = func() (table [256]string) {
+	for c := range table {
+		table[c] = spell([]byte{byte(c)})
+	}
+	return table
+}()
+
 // fold appends value in the form in which texts are compared: in lower case, with unprintable characters spelt out
 // as a page shows them, and with a run of white space as one space, or as none at an end or beside JSON's punctuation.
 func fold(folded, value []byte) []byte {
@@ -150,8 +162,10 @@ func fold(folded, value []byte) []byte {
 			folded, size = appendLowered(folded, value)
 		case unicode.IsGraphic(r) && size > 1:
 			folded = utf8.AppendRune(folded, unicode.ToLower(r))
+		case size == 1:
+			folded = append(folded, spelt[value[0]]...)
 		default:
-			folded = append(folded, strings.ToLower(text.Line(string(value[:size]), math.MaxInt))...)
+			folded = append(folded, spell(value[:size])...)
 		}
 		value = value[size:]
 	}

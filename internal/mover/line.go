@@ -26,6 +26,7 @@ var ErrOvertaken = errors.New("a later message has overtaken it")
 // while anything is in flight, and its first failure fails every later copy too. To go on, send those again on a new Line.
 type Line struct {
 	connection *broker.Connection
+	declarer   *topology.Declarer
 	running    sync.WaitGroup
 
 	mu      sync.Mutex
@@ -41,23 +42,23 @@ type Line struct {
 }
 
 type lineCopy struct {
-	to   broker.Target
+	to   topology.Endpoint
 	msg  amqp.Publishing
 	done func(error)
 }
 
 // NewLine returns a Line, which opens its channel when it first needs one.
-func (m *Mover) NewLine() *Line { return &Line{connection: m.connection} }
+func (m *Mover) NewLine() *Line { return &Line{connection: m.connection, declarer: m.declarer} }
 
 // Forward sends a [wire.Forward] copy to a queue that the caller has declared. It does not wait.
 // done gets nil once the copy is in that queue. The calls of done come one at a time and in order, and may call Forward.
 func (l *Line) Forward(d *amqp.Delivery, to topology.Endpoint, done func(error)) {
-	l.add(lineCopy{to.Target, wire.Forward(d, l.connection.FrameSize()), done})
+	l.add(lineCopy{to, wire.Forward(d, l.connection.FrameSize()), done})
 }
 
 // Mark is Forward for a [wire.Marker].
 func (l *Line) Mark(token string, to topology.Endpoint, done func(error)) {
-	l.add(lineCopy{to.Target, wire.Marker(token), done})
+	l.add(lineCopy{to, wire.Marker(token), done})
 }
 
 // Close waits until every copy is done, which the broker timeout bounds. Call it after the last Forward, and not from done.
@@ -82,11 +83,14 @@ func (l *Line) sendAll() {
 		arrived := 0
 		if l.failure == nil {
 			if arrived, l.failure = l.send(round); l.failure != nil {
-				l.failure = fmt.Errorf("cannot publish to %s: %w", round[arrived].to, l.failure)
+				l.failure = fmt.Errorf("cannot publish to %s: %w", round[arrived].to.Target, l.failure)
+			}
+			if errors.Is(l.failure, broker.ErrUnroutable) {
+				_ = l.declarer.BindSpare(context.Background(), round[arrived].to) // That is for the next Line. The copy has failed anyway.
 			}
 		}
 		for _, c := range round[:arrived] {
-			reached[c.to] = true
+			reached[c.to.Target] = true
 			c.done(nil)
 		}
 		for _, c := range round[arrived:] {
@@ -101,8 +105,8 @@ func (l *Line) nextRound(reached map[broker.Target]bool) []lineCopy {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	size, tried := 0, map[broker.Target]bool{}
-	for ; size < min(len(l.waiting), maxRound) && !tried[l.waiting[size].to]; size++ {
-		to := l.waiting[size].to
+	for ; size < min(len(l.waiting), maxRound) && !tried[l.waiting[size].to.Target]; size++ {
+		to := l.waiting[size].to.Target
 		tried[to] = !reached[to]
 	}
 	round := l.waiting[:size:size]
@@ -140,7 +144,7 @@ func (l *Line) send(round []lineCopy) (arrived int, _ error) {
 	}
 	for i, confirm := range confirms {
 		switch {
-		case unroutable[round[i].to]:
+		case unroutable[round[i].to.Target]:
 			return i, broker.ErrUnroutable
 		case confirm.Acked():
 		case i >= answered:
@@ -172,7 +176,7 @@ func (l *Line) awaitAnswers(confirms []*amqp.DeferredConfirmation) int {
 // refusal is the error of the first of these copies, which the broker has nacked.
 func refusal(copies []lineCopy, confirms []*amqp.DeferredConfirmation) error {
 	for i, confirm := range confirms {
-		if copies[i].to == copies[0].to && confirm.Acked() {
+		if copies[i].to.Target == copies[0].to.Target && confirm.Acked() {
 			return fmt.Errorf("%w, and %w", broker.ErrNacked, ErrOvertaken)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ThreeDotsLabs/watermill"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,7 +25,7 @@ func newLine(t *testing.T) (*testbroker.Client, *Line, topology.Endpoint) {
 	t.Cleanup(connection.Close)
 	queue := client.Name("held")
 	client.DeclareQueue(queue, amqp.Table{topology.QueueType: topology.Quorum})
-	return client, New(connection, nil).NewLine(), topology.Endpoint{Target: broker.Target{RoutingKey: queue}, Queue: queue}
+	return client, New(connection, topology.NewDeclarer(connection, true, watermill.NopLogger{})).NewLine(), topology.Endpoint{Target: broker.Target{RoutingKey: queue}, Queue: queue}
 }
 
 func TestALineKeepsTheOrderWhateverThePriorities(t *testing.T) {
@@ -103,7 +104,7 @@ func TestALineClosesAfterItsBrokerHasGone(t *testing.T) {
 	proxy := testbroker.NewProxy(t, client.URL)
 	connection := broker.NewConnection(broker.Config{URI: proxy.URL, Timeout: testbroker.Patience}, "line")
 	defer connection.Close()
-	line, results := New(connection, nil).NewLine(), make(chan error, 1)
+	line, results := New(connection, topology.NewDeclarer(connection, true, watermill.NopLogger{})).NewLine(), make(chan error, 1)
 	report := func(err error) { results <- err }
 	line.Forward(&amqp.Delivery{}, to, report)
 	require.NoError(t, testbroker.Receive(t, results))

@@ -109,7 +109,11 @@ func (m *Mover) send(ctx context.Context, e topology.Endpoint, to broker.Target,
 		return err
 	}
 
-	if err = m.publisher.Publish(ctx, to, msg); err != nil && declareErr != nil {
+	err = m.publisher.Publish(ctx, to, msg)
+	if errors.Is(err, broker.ErrUnroutable) && declareErr == nil && m.declarer.BindSpare(ctx, e) == nil {
+		err = m.publisher.Publish(ctx, to, msg)
+	}
+	if err != nil && declareErr != nil {
 		return fmt.Errorf("%w; %w", err, declareErr)
 	}
 	return err

@@ -121,10 +121,15 @@ func (d *Declarer) check(ctx context.Context, e Endpoint) error {
 }
 
 func (e Endpoint) lookUp(channel *amqp.Channel) error {
-	if _, err := channel.QueueDeclarePassive(e.Queue, false, false, false, false, nil); err != nil || e.Exchange == "" {
+	if err := e.lookUpQueue(channel); err != nil || e.Exchange == "" {
 		return err
 	}
 	return e.lookUpExchange(channel)
+}
+
+func (e Endpoint) lookUpQueue(channel *amqp.Channel) error {
+	_, err := channel.QueueDeclarePassive(e.Queue, false, false, false, false, nil)
+	return err
 }
 
 func (e Endpoint) lookUpExchange(channel *amqp.Channel) error {

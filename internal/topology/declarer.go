@@ -49,6 +49,8 @@ type knownEndpoint struct {
 	exclusive bool
 	// unbound is why the way to an exclusive queue is lost until its subscriber prepares it again.
 	unbound error
+	// doubted is set while it needs a spare binding.
+	doubted bool
 	// checkedAt is when it was last checked, and broken what could not be mended then.
 	checkedAt time.Time
 	broken    error

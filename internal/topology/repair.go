@@ -94,6 +94,9 @@ func (d *Declarer) repairDue(ctx context.Context, due round, started time.Time) 
 		if err == nil {
 			err = d.repair(ctx, known.Endpoint, started)
 		}
+		if err == nil {
+			err = d.bindSpareIfDoubted(ctx, known.Endpoint)
+		}
 		if err != nil && !broker.IsRefusal(err) && !errors.Is(err, ErrUnfit) {
 			return err
 		}
@@ -182,17 +185,22 @@ func (d *Declarer) repair(ctx context.Context, e Endpoint, started time.Time) er
 		d.vanished.Raise(e.Queue, loss, vanishedShows)
 		d.logger.Error("Queue has vanished, and is declared again", loss, watermill.LogFields{"queue": e.Queue})
 	default:
+		d.doubtBindingsOf(e.Exchange)
 		d.logger.Error("The way to a queue is missing, and is declared again", err, watermill.LogFields{"queue": e.Queue})
 	}
 	return d.declare(ctx, e, d.ask)
 }
 
 // lookUpAndBind makes the binding again, since AMQP cannot ask whether one exists.
+// The exchange is looked up last, to notice one that was deleted under the binding.
 func (e Endpoint) lookUpAndBind(channel *amqp.Channel) error {
-	if err := e.lookUp(channel); err != nil || e.Exchange == "" {
+	if err := e.lookUpQueue(channel); err != nil || e.Exchange == "" {
 		return err
 	}
-	return e.bind(channel)
+	if err := e.bind(channel); err != nil {
+		return err
+	}
+	return e.lookUpExchange(channel)
 }
 
 // checkExclusive is for the way to an exclusive queue, which no connection but its subscriber's can see or bind.

@@ -41,7 +41,7 @@ func (d *Declarer) routineRound(ctx context.Context) (round, error) {
 	oldestFirst := func(a, b knownEndpoint) int { return a.checkedAt.Compare(b.checkedAt) }
 	for _, e := range slices.SortedStableFunc(slices.Values(endpoints), oldestFirst) {
 		taken[e.Work == ""]++
-		due[e.id()] = taken[e.Work == ""] <= checksPerRound || e.broken != nil || missing[e.Exchange]
+		due[e.id()] = taken[e.Work == ""] <= checksPerRound || e.broken != nil || e.doubted || missing[e.Exchange]
 	}
 	return round{
 		endpoints: slices.DeleteFunc(endpoints, func(e knownEndpoint) bool { return !due[e.id()] }),
@@ -59,7 +59,9 @@ func (d *Declarer) missingExchanges(ctx context.Context, endpoints []knownEndpoi
 		if err != nil && !broker.IsRefusal(err) {
 			return nil, fmt.Errorf("cannot check exchange %q: %w", e.Exchange, err)
 		}
-		missing[e.Exchange] = broker.HasCode(err, amqp.NotFound)
+		if missing[e.Exchange] = broker.HasCode(err, amqp.NotFound); missing[e.Exchange] {
+			d.doubtBindingsOf(e.Exchange)
+		}
 	}
 	return missing, nil
 }

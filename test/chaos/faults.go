@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/internal/topology"
 )
 
 // fault breaks something, and repairs it after a time between shortest and longest.
@@ -156,9 +157,13 @@ var (
 	unbind = fault{
 		name: "unbind the error queue and the way back from the waits",
 		inject: onChannel(func(channel *amqp.Channel) error {
-			return errors.Join(
-				channel.QueueUnbind(names.Error.Queue, names.Error.RoutingKey, names.Error.Exchange, nil),
-				channel.QueueUnbind(workQueue, workQueue, retryExchange, nil))
+			var err error
+			for _, arguments := range []amqp.Table{nil, topology.SpareArguments()} {
+				err = errors.Join(err,
+					channel.QueueUnbind(names.Error.Queue, names.Error.RoutingKey, names.Error.Exchange, arguments),
+					channel.QueueUnbind(workQueue, workQueue, retryExchange, arguments))
+			}
+			return err
 		}),
 	}
 	deleteExchanges = fault{

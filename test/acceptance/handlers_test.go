@@ -21,24 +21,24 @@ import (
 	"github.com/spillway/spillway/recoverer"
 )
 
-// outbox is the publisher of a handler's returned messages.
-type outbox struct {
+// outlet is the publisher of a handler's returned messages.
+type outlet struct {
 	published chan *message.Message
 	err       error
 }
 
-func newOutbox(err error) outbox { return outbox{make(chan *message.Message, 1000), err} }
+func newOutlet(err error) outlet { return outlet{make(chan *message.Message, 1000), err} }
 
-func (o outbox) Close() error { return nil }
+func (o outlet) Close() error { return nil }
 
-func (o outbox) Publish(_ string, messages ...*message.Message) error {
+func (o outlet) Publish(_ string, messages ...*message.Message) error {
 	for _, msg := range messages {
 		o.published <- msg
 	}
 	return o.err
 }
 
-func (f *fixture) startWithOutbox(out outbox, handler message.HandlerFunc) *service {
+func (f *fixture) startWithOutlet(out outlet, handler message.HandlerFunc) *service {
 	s := f.prepare()
 	s.router.AddHandler("handler", f.topic, s.subscriber, "out", out, handler)
 	return s.run()
@@ -129,8 +129,8 @@ func TestStackTracesCanBeLeftOut(t *testing.T) {
 
 func TestMessagesReturnedWithAnErrorAreNotPublished(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
-		out := newOutbox(nil)
-		s := f.startWithOutbox(out, func(msg *message.Message) ([]*message.Message, error) { return message.Messages{msg}, errDown })
+		out := newOutlet(nil)
+		s := f.startWithOutlet(out, func(msg *message.Message) ([]*message.Message, error) { return message.Messages{msg}, errDown })
 		f.send(order("one"))
 		f.await(recoverer.Republished, 1)
 		f.finish(s)
@@ -142,8 +142,8 @@ func TestBookkeepingDoesNotLeakIntoPublishedMessages(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		f.settings.Retry.MaxAttempts, f.settings.DelayedRetry = 1, []time.Duration{10 * time.Millisecond}
 		f.waitQueue("10ms")
-		out := newOutbox(nil)
-		f.startWithOutbox(out, func(msg *message.Message) ([]*message.Message, error) {
+		out := newOutlet(nil)
+		f.startWithOutlet(out, func(msg *message.Message) ([]*message.Message, error) {
 			if msg.UUID == "retried" && middleware.AttemptFromCtx(msg.Context()) == 1 {
 				return nil, errDown
 			}
@@ -162,8 +162,8 @@ func TestBookkeepingDoesNotLeakIntoPublishedMessages(t *testing.T) {
 func TestAFailingPublishOfReturnedMessagesIsPacedAndLosesNothing(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		f.DeclareQueue(f.queue, table{"x-queue-type": "quorum", "x-delivery-limit": int32(5)})
-		out := newOutbox(errDown)
-		s := f.startWithOutbox(out, message.PassthroughHandler)
+		out := newOutlet(errDown)
+		s := f.startWithOutlet(out, message.PassthroughHandler)
 		f.send(order("one"))
 		for range 12 {
 			testbroker.Receive(t, out.published)
@@ -176,7 +176,7 @@ func TestAFailingPublishOfReturnedMessagesIsPacedAndLosesNothing(t *testing.T) {
 
 func TestAPublishInsideTheHandlerIsRetriedAndEndsParked(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
-		out := newOutbox(errDown)
+		out := newOutlet(errDown)
 		f.start(func(*message.Message) error { return out.Publish("out", message.NewMessage("receipt", nil)) })
 		f.send(order("one"))
 		f.Take(f.errorQueue, 1)
@@ -212,8 +212,8 @@ func TestManualModeWaitsForEachKindOfVerdict(t *testing.T) {
 func TestManualModePublishesWhatAnAckingHandlerReturns(t *testing.T) {
 	onEachSubscriber(t, func(t *testing.T, f *fixture) {
 		f.settings.AcknowledgeMode = preset.AckManual
-		out := newOutbox(nil)
-		f.startWithOutbox(out, func(msg *message.Message) ([]*message.Message, error) {
+		out := newOutlet(nil)
+		f.startWithOutlet(out, func(msg *message.Message) ([]*message.Message, error) {
 			msg.Ack()
 			if !f.driver.own {
 				<-msg.Context().Done() // Watermill's subscriber ends it after an ack

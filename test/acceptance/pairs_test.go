@@ -2,6 +2,7 @@ package acceptance
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -36,6 +38,8 @@ var features = []feature{
 	{"outage.after", func(p *pair) { p.settings.Outage.After, p.midway = 1, append(p.midway, p.outage(errDown)) }},
 	{"fleet", (*pair).joinFleet},
 	{"partitions", func(p *pair) { p.partition(3) }},
+	{"inbox", (*pair).useInbox},
+	{"outbox", (*pair).useOutbox},
 	{"restart", func(p *pair) { p.midway = append(p.midway, p.restart) }},
 	{"lost connection", func(p *pair) { p.midway = append(p.midway, p.cut(p.throughProxy())) }},
 }
@@ -61,6 +65,9 @@ type pair struct {
 	refused atomic.Int32
 	// midway is what happens, each time with messages on their way.
 	midway []func(sendMore func())
+	// produce gets messages to the queue. postings is nil without the inbox.
+	produce  func(...amqp091.Publishing)
+	postings *sql.DB
 }
 
 func TestEveryPairOfFeaturesWorksTogether(t *testing.T) {
@@ -69,7 +76,7 @@ func TestEveryPairOfFeaturesWorksTogether(t *testing.T) {
 		for _, second := range features[i+1:] {
 			t.Run(first.name+" and "+second.name, func(t *testing.T) {
 				p := &pair{fixture: on(t, spillways), accounts: newAccounts(t), flakes: 1}
-				p.settings.Prefetch = 20
+				p.settings.Prefetch, p.produce = 20, p.send
 				p.probeQuickly()
 				first.apply(p)
 				second.apply(p)
@@ -84,11 +91,11 @@ func (p *pair) run() {
 	all := charges(portion*(1+len(p.midway)), 4)
 	unsent := slices.Collect(slices.Chunk(all, portion))
 	sendMore := func() {
-		p.send(unsent[0]...)
+		p.produce(unsent[0]...)
 		unsent = unsent[1:]
 	}
 	require.NoError(p.t, p.initialize())
-	p.send(order("bad", table{"customer": "mallory"}))
+	p.produce(order("bad", table{"customer": "mallory"}))
 	sendMore()
 	p.service = p.start(p.handler())
 	for _, happen := range p.midway {
@@ -97,6 +104,9 @@ func (p *pair) run() {
 	}
 
 	p.accounts.await(p.t, len(all))
+	if p.postings != nil {
+		p.awaitPostings(len(all))
+	}
 	testbroker.Eventually(p.t, "the bad message is parked", func() bool { return p.Depth(p.deadQueue) > 0 })
 	p.service.awaitRecovery()
 	p.finish(p.service)
@@ -128,32 +138,35 @@ func (p *pair) handler() message.NoPublishHandlerFunc {
 	if p.ordered {
 		work = p.accounts.check(work)
 	}
-	one := func(msg *message.Message) error {
+	one := func(ctx context.Context, msg *message.Message) error {
 		if strings.HasPrefix(msg.UUID, "bad") {
 			return refuse(msg)
 		}
-		return work(msg)
+		if err := work(msg); err != nil {
+			return err
+		}
+		return p.post(ctx, msg)
 	}
 
 	switch {
 	case p.batch != nil:
-		return p.batch.Handler(func(_ context.Context, msgs []*message.Message) error {
+		return p.batch.Handler(func(ctx context.Context, msgs []*message.Message) error {
 			failed := middleware.BatchErrors{}
 			for _, msg := range msgs {
-				failed[msg] = one(msg)
+				failed[msg] = one(ctx, msg)
 			}
 			return failed
 		})
 	case p.settings.AcknowledgeMode == preset.AckManual:
 		return func(msg *message.Message) error {
-			err := one(msg)
+			err := one(msg.Context(), msg)
 			if err == nil {
 				time.AfterFunc(ms, func() { msg.Ack() })
 			}
 			return err
 		}
 	}
-	return one
+	return func(msg *message.Message) error { return one(msg.Context(), msg) }
 }
 
 func (p *pair) order() {

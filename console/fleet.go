@@ -41,7 +41,9 @@ type fleetStatus struct {
 func newFleetAccess(config Config, tasks *tasks) (f *fleetAccess, err error) {
 	f = &fleetAccess{}
 	f.status = polled[fleetStatus]{tasks: tasks, interval: statusInterval, fetch: f.ask}
-	f.client, err = fleet.New(fleet.Config{URL: config.URL, TLS: config.TLS, Timeout: config.Timeout, Prefix: config.Settings.Fleet.Prefix, Warn: f.warn})
+	f.client, err = fleet.New(fleet.Config{
+		URL: config.URL, TLS: config.TLS, Credentials: config.Credentials, Timeout: config.Timeout, Prefix: config.Settings.Fleet.Prefix, Warn: f.warn,
+	})
 	return f, err
 }
 

@@ -59,7 +59,7 @@ func (q *parkingQueue) open(ctx context.Context) (_ *errorqueue.Queue, err error
 	}
 	if q.opened == nil {
 		q.opened, err = errorqueue.Open(ctx, errorqueue.Config{
-			URL: q.config.URL, TLS: q.config.TLS, Timeout: q.config.Timeout, Queue: q.name, Warn: q.warn,
+			URL: q.config.URL, TLS: q.config.TLS, Credentials: q.config.Credentials, Timeout: q.config.Timeout, Queue: q.name, Warn: q.warn,
 		})
 	}
 	return q.opened, err

@@ -53,6 +53,8 @@ type Config struct {
 	URL string
 	// TLS, if set, is used for an amqps URL in place of the URL's own TLS parameters.
 	TLS *tls.Config
+	// Credentials, if set, replaces the URL's login, as preset.WithCredentials does. A token is renewed before it expires.
+	Credentials func(ctx context.Context) (user, password string, err error)
 	// Queue is the queue's name. The default is "error.queue".
 	Queue string
 	// Timeout bounds each wait for the broker. The default is 30 seconds.
@@ -80,7 +82,7 @@ type Queue struct {
 	hasForwarded bool
 
 	warn func(error)
-	// user is who logs in to the broker.
+	// user is who logs in to the broker, if the URL tells.
 	user string
 	// inUse is set during an operation, and guards declared.
 	inUse    atomic.Bool
@@ -99,7 +101,7 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 	if config.Timeout < 0 {
 		return nil, fmt.Errorf("the timeout is %s, and must not be negative", config.Timeout)
 	}
-	reach := broker.Config{URI: config.URL, TLS: config.TLS, Timeout: cmp.Or(config.Timeout, defaultTimeout)}
+	reach := broker.Config{URI: config.URL, TLS: config.TLS, Credentials: config.Credentials, Timeout: cmp.Or(config.Timeout, defaultTimeout)}
 	spooling := new(sync.Mutex)
 	filtered, err := unreadable.Filtered(reach, spooling)
 	if err != nil {
@@ -122,7 +124,7 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 	if q.warn == nil {
 		q.warn = func(error) {}
 	}
-	if uri, err := amqp.ParseURI(config.URL); err == nil {
+	if uri, err := amqp.ParseURI(config.URL); err == nil && config.Credentials == nil {
 		q.user = uri.Username
 	}
 	if _, err := inspect(ctx, q.reading, q.name); err != nil {

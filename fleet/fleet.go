@@ -8,6 +8,7 @@ package fleet
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"time"
@@ -28,6 +29,8 @@ type Config struct {
 	URL string
 	// TLS, if set, is used for an amqps URL in place of the URL's own TLS parameters.
 	TLS *tls.Config
+	// Credentials, if set, replaces the URL's login, as preset.WithCredentials does. A token is renewed before it expires.
+	Credentials func(ctx context.Context) (user, password string, err error)
 	// Prefix is the services' setting fleet.prefix. The default is "spillway.fleet".
 	Prefix string
 	// Timeout bounds each wait for the broker. The default is 30 seconds.
@@ -53,7 +56,7 @@ func New(config Config) (*Client, error) {
 	if !transport.IsPrefix(config.Prefix) {
 		return nil, errors.New("the fleet's prefix must " + transport.PrefixRule)
 	}
-	dial := broker.Config{URI: config.URL, TLS: config.TLS, Timeout: cmp.Or(config.Timeout, defaultTimeout)}
+	dial := broker.Config{URI: config.URL, TLS: config.TLS, Credentials: config.Credentials, Timeout: cmp.Or(config.Timeout, defaultTimeout)}
 	if _, err := dial.Address(); err != nil {
 		return nil, err
 	}

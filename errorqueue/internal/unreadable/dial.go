@@ -43,7 +43,9 @@ func Filtered(config broker.Config, pause *sync.Mutex) (broker.Config, error) {
 		}
 		return &conn{Conn: socket, reader: newFilter(stream), writer: stream, pause: pause}, nil
 	}
-	return broker.Config{URI: plain.String(), Timeout: config.Timeout, AMQP: &amqp.Config{Dial: dial, FrameSize: maxFrame}}, nil
+	return broker.Config{
+		URI: plain.String(), Credentials: config.Credentials, Timeout: config.Timeout, AMQP: &amqp.Config{Dial: dial, FrameSize: maxFrame},
+	}, nil
 }
 
 // conn leaves closing and deadlines to the bare socket, because closing TLS can block.

@@ -1,6 +1,7 @@
 package doctor_test
 
 import (
+	"errors"
 	"net/http"
 	"testing"
 
@@ -53,6 +54,7 @@ func TestAQueueThatIsQuorumByTheVirtualHostsDefaultNeedsADeadLetterRoute(t *test
 	assert.Equal(t, "order", string(s.Take("dlx_queue", 1)[0].Body))
 }
 
+//ci:every-broker
 func TestAWorkQueueNeedsADeadLetterRouteOnlyIfTheBrokerRemovesMessages(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
@@ -193,6 +195,24 @@ func TestEachKeyThatReachesAQueueMustLeadOnFromItsDeadLetterExchange(t *testing.
 	s.declare(s.config.WorkQueues...)
 
 	s.expect(findings...)
+}
+
+func TestAKeyThatLeadsOnOnlyWithCertainHeadersIsInDoubt(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.settings.DelayedRetry = nil
+	s.DeclareQueue("kept", nil)
+	s.Bind("dead", "direct", "other", "kept")
+	s.Do(func(channel *amqp.Channel) error {
+		return errors.Join(
+			channel.ExchangeBind("amq.headers", "orders", "dead", false, nil),
+			channel.QueueBind("kept", "", "amq.headers", false, amqp.Table{"region": "eu"}))
+	})
+	s.DeclareQueue("orders", amqp.Table{"x-dead-letter-exchange": "dead"})
+	s.config.WorkQueues = []string{"orders"}
+	s.declare("orders")
+
+	s.expect("warning missing-binding orders")
 }
 
 func TestAHeadersBindingIsNotTakenToMatch(t *testing.T) {

@@ -89,15 +89,20 @@ func (c *check) hasRole(name string, roles ...role) bool {
 	return isHolder && slices.Contains(roles, h.role)
 }
 
-// checkStillHeld needs the service's settings, which an order-by shows to be given.
+// checkStillHeld only warns without an order-by, since the settings may then not be the service's.
 func (c *check) checkStillHeld(h holder, n *count) {
-	if work := c.queues[h.work]; work == nil || !c.isOrdered(work) || c.holdsKeys(h.work) || *n.Total == 0 {
+	work := c.queues[h.work]
+	if work == nil || c.holdsKeys(h.work) || *n.Total == 0 {
 		return
 	}
-	c.report(Finding{
+	f := Finding{
 		Kind: Stranded, Severity: Danger, Queue: h.Name,
 		Cause: fmt.Sprintf("It holds %s behind a held key, and the settings have hold-keys off.", counted(*n.Total, "message")),
 		Cost:  "They are safe, but they wait until the key is released.",
 		Mend:  fmt.Sprintf("Keep hold-keys on until spillway keys shows none for %q: replay, drop or release each.", h.work),
-	})
+	}
+	if !c.isOrdered(work) {
+		f.Severity, f.Cost = Warning, "If these are the service's settings, it has no order-by either, and will never take them."
+	}
+	c.report(f)
 }

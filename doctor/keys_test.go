@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/spillway/spillway/internal/keyhash"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/internal/topology"
@@ -43,4 +45,6 @@ func TestMessagesLeftInAPartitionOrBehindAKeyAreFound(t *testing.T) {
 	testbroker.Eventually(t, "the broker counts them", func() bool {
 		return slices.Contains(summarise(s.check()), "danger stranded "+held.Queue)
 	})
+	s.settings.OrderBy = ""
+	assert.Contains(t, summarise(s.check()), "warning stranded "+held.Queue)
 }

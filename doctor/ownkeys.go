@@ -15,17 +15,18 @@ func (c *check) checkOwnKeys(q *queue, r route) {
 	leadsOn := func(key string) bool {
 		return len(c.reachedBy(route{exchange: r.exchange, key: key, anyHeaders: true})) > 0
 	}
+	isInDoubt := func(key string) bool { return len(c.reachedBy(route{exchange: r.exchange, key: key})) == 0 }
 	var lost, doubtful []string
 	for _, b := range c.waysInto(q) {
 		keys, isExact := c.exchanges[b.Source].keysThrough(b)
-		if !slices.ContainsFunc(keys, func(key string) bool { return !leadsOn(key) }) {
+		if !slices.ContainsFunc(keys, isInDoubt) {
 			continue
 		}
 		way := fmt.Sprintf("key %q", b.RoutingKey)
 		if !c.exchanges[b.Source].routesByKey() {
 			way = fmt.Sprintf("any key, through exchange %q", b.Source)
 		}
-		if isExact || !slices.ContainsFunc(keys, leadsOn) && !c.mayShareKeys(b, c.exchanges[r.exchange]) {
+		if !slices.ContainsFunc(keys, leadsOn) && (isExact || !c.mayShareKeys(b, c.exchanges[r.exchange])) {
 			lost = append(lost, way)
 		} else {
 			doubtful = append(doubtful, way)
@@ -41,8 +42,8 @@ func (c *check) checkOwnKeys(q *queue, r route) {
 	case len(lost) > 0:
 		f.Cause = cause + list(lost) + ", for which no queue is bound there."
 	case len(doubtful) > 0:
-		f.Severity, f.Cause = Warning, cause+list(doubtful)+", and only some such keys lead to a queue there."
-		f.Cost = "If a message has another key, it is lost when it is rejected, expires, overflows or passes a delivery limit."
+		f.Severity, f.Cause = Warning, cause+list(doubtful)+", and only some such messages reach a queue there."
+		f.Cost = "Any other is lost when it is rejected, expires, overflows or passes a delivery limit."
 	default:
 		return
 	}

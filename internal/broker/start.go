@@ -23,6 +23,10 @@ func (c *Connection) Start(ctx context.Context) error {
 	brief, cancel := context.WithTimeout(ctx, lazyPatience)
 	defer cancel()
 	_, err := c.Link(brief)
+	if isRefusedLogin(err) {
+		// The client reports a connection that is cut during the login as a refusal too.
+		_, err = c.Link(brief)
+	}
 	if !errors.Is(err, ErrUnreachable) || isRefusedLogin(err) || ctx.Err() != nil {
 		return err
 	}

@@ -47,6 +47,8 @@ type feed struct {
 	// trouble is why there is no session, and unreadable why the next will not last.
 	trouble    atomic.Pointer[error]
 	unreadable health.Notice
+	// noSuspectsExpected is set once the side queue was found empty, until a redelivery or a loss.
+	noSuspectsExpected atomic.Bool
 	// resumedAt is when consuming last resumed after a loss.
 	resumedAt atomic.Pointer[time.Time]
 	// current is the session that consumes, or nil. standingBy is set while the queue has an exclusive consumer elsewhere.
@@ -72,7 +74,7 @@ func (f *feed) open(ctx context.Context) (*session, error) {
 	err := f.connection.Health()
 	if err == nil {
 		var first *session
-		if first, err = f.openFirst(ctx); !broker.IsUnanswered(err) {
+		if first, err = f.openFirst(ctx); !broker.IsUnanswered(err) && !broker.IsCutOff(err) {
 			return first, err
 		}
 	}

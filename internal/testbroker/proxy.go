@@ -21,6 +21,7 @@ type Proxy struct {
 	changed        *sync.Cond
 	sockets        []net.Conn
 	accepted       int
+	chunksToCut    int
 	down, silent   bool
 	bytesPerSecond int
 }
@@ -98,6 +99,9 @@ func (p *Proxy) awaitTraffic() (bytesPerSecond int) {
 	for p.silent {
 		p.changed.Wait()
 	}
+	if p.chunksToCut--; p.chunksToCut == 0 {
+		p.cut()
+	}
 	return p.bytesPerSecond
 }
 
@@ -111,11 +115,25 @@ func (p *Proxy) change(apply func()) {
 // Down cuts every connection, and refuses new ones until Up.
 func (p *Proxy) Down() {
 	p.change(func() {
-		for _, socket := range p.sockets {
-			_ = socket.Close()
-		}
-		p.sockets, p.down, p.silent = nil, true, false
+		p.cut()
+		p.down, p.silent = true, false
 	})
+}
+
+func (p *Proxy) cut() {
+	for _, socket := range p.sockets {
+		_ = socket.Close()
+	}
+	p.sockets = nil
+}
+
+// CutAfter cuts every connection once, when it has read so many more times from either side. hasCut tells whether it has.
+func (p *Proxy) CutAfter(chunks int) (hasCut func() bool) {
+	p.change(func() { p.chunksToCut = chunks })
+	return func() (cut bool) {
+		p.change(func() { cut = p.chunksToCut <= 0 })
+		return cut
+	}
 }
 
 // Silence holds back all traffic until Up, as a network that drops packets does.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
-	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -220,7 +219,7 @@ func TestATemporarySubscriberLeavesHealthGreen(t *testing.T) {
 
 func TestASubscriberThatIsClosedDuringAnOutageStopsCounting(t *testing.T) {
 	onEachReconnecting(t, []driver{watermills}, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
-		f.config.Connection.Reconnect = &amqp.ReconnectConfig{BackoffInitialInterval: 10 * ms, BackoffMultiplier: 1, BackoffMaxInterval: 10 * ms}
+		f.config.Connection.Reconnect = quickReconnects()
 		f.settings.BrokerTimeout = 3 * time.Second
 		s := f.prepare()
 		ctx, cancel := context.WithCancel(t.Context())

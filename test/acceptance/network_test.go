@@ -1,6 +1,7 @@
 package acceptance
 
 import (
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,6 +32,30 @@ type hookedBuilder struct {
 func (b *hookedBuilder) BuildTopology(channel *amqp091.Channel, queue, exchange string, config amqp.Config, logger watermill.LoggerAdapter) error {
 	b.before()
 	return b.DefaultTopologyBuilder.BuildTopology(channel, queue, exchange, config, logger)
+}
+
+func TestALazyStartOutlivesACutAtAnyStep(t *testing.T) {
+	testbroker.Slow(t)
+	f := on(t, spillways)
+	proxy := f.throughProxy()
+	f.settings.LazyConnect, f.settings.DelayedRetry, _ = true, []time.Duration{time.Hour}, f.waitQueue("1h")
+	f.config.Connection.Reconnect = quickReconnects()
+	f.orderByCustomer(1, 10)
+	f.settings.HoldKeys = 1
+	f.Name("work.keys")
+	for step, wasCut := 1, true; wasCut; step++ {
+		hasCut := proxy.CutAfter(step)
+		s := f.start(succeed)
+		wasCut = hasCut()
+		proxy.CutAfter(0)
+		f.send(charge("ann", step))
+		f.awaitCalls(fmt.Sprint("ann/", step), 1)
+		s.stop()
+	}
+}
+
+func quickReconnects() *amqp.ReconnectConfig {
+	return &amqp.ReconnectConfig{BackoffInitialInterval: 10 * ms, BackoffMultiplier: 1, BackoffMaxInterval: 10 * ms}
 }
 
 func TestAShutdownDoesNotWaitForARedeclarationOnASilentNetwork(t *testing.T) {

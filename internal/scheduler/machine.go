@@ -163,8 +163,11 @@ func (m *machine) finish(j *Job, result Result) Ruling {
 	if ruling != Charge {
 		j.busy = 0
 	}
-	if ruling == WaitFirst {
-		j.handler.outage.nextProber = j
+	switch o := &j.handler.outage; ruling {
+	case WaitFirst:
+		o.nextProber = j
+	case MakeWay:
+		j.Ahead, o.suspectMadeWay = false, j.Suspect
 	}
 	return ruling
 }
@@ -205,7 +208,7 @@ func (m *machine) backOff(j *Job, wait time.Duration, kind Backoff) bool {
 		return false
 	}
 	m.rest(j, kind)
-	// An ordered queue keeps its prefetch, since the next consumer's must be as large.
+	// A larger prefetch would return more messages than the next consumer takes, which reorders an ordered quorum queue.
 	if kind == Postponed && wait >= lastingPostponement && !j.queue().Ordered {
 		m.setAside(j)
 	}
@@ -242,8 +245,8 @@ func (m *machine) withdraw(j *Job) {
 	m.out.woken = append(m.out.woken, j)
 }
 
-// awaitVerdict is for a message that the handler has kept. It holds up nothing but its own key, unless it is a suspect:
-// the work that may crash the process is still going on.
+// awaitVerdict is for a message that the handler has kept. It holds up nothing but its own key, but a suspect stays alone
+// for shortPatience: the work that may crash the process is still going on.
 func (m *machine) awaitVerdict(j *Job) {
 	if j.state == Running || j.state == Settling && j.call.open {
 		m.keepProbe(j)

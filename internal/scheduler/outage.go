@@ -73,6 +73,8 @@ type outage struct {
 	failedProbes     int
 	// probeKept is set once a probe has gone on to await its verdict, after which one message is not enough to probe with.
 	probeKept, parkProbe bool
+	// suspectMadeWay gives the next probe to an ordinary message, although suspects go first.
+	suspectMadeWay bool
 	// nextProber keeps the next probe for a job that has been told to wait first, until that job has asked again.
 	nextProber *Job
 	// err and probeID are those of the latest call that failed.

@@ -10,7 +10,7 @@ import (
 )
 
 func TestTheRulesHoldUnderRandomSettingsAndEvents(t *testing.T) {
-	for seed := range uint64(500) {
+	for seed := range uint64(2000) {
 		w := newWorld(seed, func(format string, args ...any) { require.FailNow(t, fmt.Sprintf(format, args...), "seed %d", seed) })
 		for range 12 {
 			w.after(time.Duration(w.random.Int64N(int64(oneOf(w, time.Second, 20*time.Second)))), w.disturb)

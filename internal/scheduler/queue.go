@@ -98,7 +98,7 @@ type Demand int
 const (
 	// All is as many as the prefetch allows.
 	All Demand = iota
-	// One is the probe of an outage. An outage that its first probe ends never comes to this.
+	// One is the probe of an outage. The prefetch shrinks only once a probe has failed.
 	One
 	// None is a pause by hand.
 	None

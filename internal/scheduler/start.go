@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -106,7 +107,7 @@ func (m *machine) run(j *Job) {
 	if h := j.handler; !j.call.open {
 		h.calls++
 		q.limitFor(h).take(m.now)
-		// The result of an acked message's call says nothing that could pause the handler, or end a pause.
+		// An acked message's call gets a past generation, so that its result can neither pause the handler nor end a pause.
 		if j.call = (call{open: true, generation: h.outage.generation - 1}); !j.acked {
 			j.call = h.outage.admit()
 		}
@@ -141,12 +142,13 @@ func (g *gate) leave(j *Job) {
 // startSuspect shuts the gate for the first suspect that may start, and starts it once all slots are free.
 func (m *machine) startSuspect() {
 	g := &m.gate
+	m.endKeptSuspectsTurn()
 	if g.alone != nil || g.suspects.first == nil && !g.shut {
 		return
 	}
 	m.touchAll() // A suspect may have ended, and calls that had begun waited for that.
 	for j := range g.suspects.all() {
-		if !m.mayStart(j) {
+		if !m.mayStart(j) || j.leavesProbeToOthers() {
 			continue
 		}
 		if g.slots == 0 {
@@ -160,4 +162,24 @@ func (m *machine) startSuspect() {
 		return
 	}
 	g.shut, g.waitingSince = false, time.Time{}
+}
+
+// endKeptSuspectsTurn is for a suspect that awaits its verdict, which may depend on the messages that it keeps waiting.
+func (m *machine) endKeptSuspectsTurn() {
+	j := m.gate.alone
+	if j == nil || j.state != AwaitingVerdict {
+		return
+	}
+	if due := j.since.Add(shortPatience); due.After(m.now) {
+		m.retryAt = earliest(m.retryAt, due)
+		return
+	}
+	m.freeSlot(j)
+	m.letPass(j)
+}
+
+// leavesProbeToOthers keeps a bad suspect from being the only probe of an outage.
+func (j *Job) leavesProbeToOthers() bool {
+	q := j.queue()
+	return j.state == Ready && j.handler.outage.suspectMadeWay && cmp.Or(q.ahead.first, q.ready.first, q.queued.first) != nil
 }

@@ -5,7 +5,7 @@ import "time"
 const (
 	// Patience is how long a message may be in one state before it is overdue. It is overdue again each time that its age doubles.
 	Patience = time.Minute
-	// shortPatience is that for a suspect or a batch that finds no slot, and holds up others meanwhile.
+	// shortPatience is that for a suspect or a batch that holds up others while it waits.
 	shortPatience = 5 * time.Second
 )
 

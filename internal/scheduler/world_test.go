@@ -84,6 +84,7 @@ type delivery struct {
 	// own is the time that it has spent in calls and between attempts, up to ownSince if that is set.
 	own      time.Duration
 	ownSince time.Time
+	keptAt   time.Time
 }
 
 func oneOf[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
@@ -205,7 +206,7 @@ func (w *world) deliver(q *queueModel) {
 		d := &delivery{messageModel: q.ready[0], from: q}
 		d.ID, d.Key, d.Suspect = fmt.Sprint(q.Name, "/", d.number), d.key, q.Gated && d.returned && w.chance(30)
 		q.ready, q.deliveries, w.byJob[&d.Job] = q.ready[1:], append(q.deliveries, d), d
-		d.returned, d.Ahead = true, w.chance(5)
+		d.returned, d.Ahead = true, w.chance(5) || d.poison && w.chance(50)
 		w.arrive(q.source, &d.Job)
 	}
 }
@@ -298,6 +299,7 @@ func (w *world) begin(d *delivery) {
 		if d.phase = kept; !d.Suspect {
 			d.leads, d.holds = false, false
 		}
+		d.keptAt = w.now
 		w.afterWork(func() { w.conclude(d) })
 	})
 }
@@ -329,7 +331,9 @@ func (w *world) conclude(d *delivery) {
 	case d.lost:
 	case !d.from.handler.reportsUp:
 		result.Evidence = oneOf(w, Unavailable, Unavailable, Failed)
-	case !w.calm && d.poison, !w.calm && w.chance(10):
+	case w.calm && d.poison:
+		result.Evidence = Failed
+	case d.poison, !w.calm && w.chance(10):
 		result.Evidence = oneOf(w, Failed, Failed, Requeued, Nothing)
 	default:
 		result.Evidence = Succeeded
@@ -345,6 +349,9 @@ func (w *world) conclude(d *delivery) {
 		case ruling == Park || ruling == Charge && d.attempts == 2:
 			w.move(&d.Job)
 			w.soon(func() { w.end(d, true) })
+		case ruling == MakeWay && w.calm && !w.hasOtherProbe(d):
+			w.parkProbe(d.handler) // The log asks an operator for this.
+			w.ask(d, false)
 		case ruling != Charge:
 			w.ask(d, ruling == WaitFirst)
 		default:
@@ -352,6 +359,11 @@ func (w *world) conclude(d *delivery) {
 			w.retry(d)
 		}
 	})
+}
+
+// hasOtherProbe reports whether a good message could be the probe in the place of d.
+func (w *world) hasOtherProbe(d *delivery) bool {
+	return slices.ContainsFunc(d.from.deliveries, func(other *delivery) bool { return !other.poison && other.state != Waiting }) && d.from.Ordered
 }
 
 func (w *world) retry(d *delivery) {
@@ -392,6 +404,11 @@ func (w *world) step(deadline time.Time) bool {
 		w.now = next.Add(-1)
 		w.checkProgress()
 		w.now = next
+	}
+	for _, d := range w.byJob {
+		if d.is(kept) && w.now.Sub(d.keptAt) >= shortPatience {
+			d.leads, d.holds = false, false // A suspect has had its time alone.
+		}
 	}
 	do()
 	w.settle()

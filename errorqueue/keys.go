@@ -16,6 +16,7 @@ import (
 	"github.com/spillway/spillway/internal/keyhash"
 	"github.com/spillway/spillway/internal/keylog"
 	"github.com/spillway/spillway/internal/topology"
+	"github.com/spillway/spillway/internal/wire"
 )
 
 var (
@@ -48,21 +49,41 @@ type HeldKey struct {
 // IsHeldBy reports whether a parked message is the one that holds the key.
 func (k HeldKey) IsHeldBy(msg Message) bool {
 	c := claimOf(msg)
-	return k.State == string(keylog.Parked) && c == claim{k.Queue, k.Digest, k.culprit}
+	return c.work == k.Queue && c.holds(keylog.Hold{Digest: k.Digest, Message: k.culprit, State: keylog.State(k.State)}, k.ParkedIn)
 }
 
 // MayHoldKey reports whether the message held its key when it was parked. [Queue.HeldKeys] of its Origin tells whether it still does.
 func (m Message) MayHoldKey() bool { return claimOf(m).digest != "" }
 
 // claim is what a parked message says of the key that it holds. The zero claim holds none.
-type claim struct{ work, digest, culprit string }
+type claim struct {
+	work, digest, culprit string
+	// deadLettered is set if the broker has taken the message out of the work queue, on its way back there.
+	deadLettered bool
+}
+
+// holds reports whether the message, which is in this queue, is the culprit of a hold. A copy that is on its way leaves any other without a claim.
+func (c claim) holds(hold keylog.Hold, queue string) bool {
+	if hold.Digest != c.digest || hold.Message != c.culprit {
+		return false
+	}
+	switch hold.State {
+	case keylog.Parked:
+		return true
+	case keylog.Waiting:
+		return c.deadLettered || queue != "" && queue == hold.Destination
+	}
+	return hold.State == keylog.Replayed && c.deadLettered
+}
 
 func claimOf(msg Message) claim {
 	digest := header.String(msg.Delivery.Headers[header.HeldKey])
 	if !keyhash.IsDigest(digest) || msg.Origin == "" {
 		return claim{}
 	}
-	return claim{msg.Origin, digest, header.String(msg.Delivery.Headers[header.Hold])}
+	// A copy has no x-death, so any entry is from after the latest.
+	deaths := wire.Deaths(msg.Delivery.Headers)
+	return claim{msg.Origin, digest, header.String(msg.Delivery.Headers[header.Hold]), len(deaths) > 0 && deaths[0].Queue == msg.Origin}
 }
 
 // HeldKeys lists the held keys of a work queue, the oldest first. It takes no message, and may be called during another operation.
@@ -106,13 +127,29 @@ func (q *Queue) ReleaseKey(ctx context.Context, work, key string, options Releas
 		hold, held = log.Hold(key)
 	}
 	if !held {
+		hold, held = suspectOf(log, key)
+	}
+	if !held {
 		return HeldKey{}, fmt.Errorf("%w: %.300q in queue %q", ErrNotHeld, key, work)
 	}
 	released, err := q.describeHold(ctx, work, hold)
 	if err != nil {
 		return HeldKey{}, err
 	}
+	if hold.State == keylog.Suspect {
+		return released, log.End(ctx, hold.Digest) // Nothing has been put aside behind a suspect.
+	}
 	return released, log.Release(ctx, hold.Digest, hold.Message, cmp.Or(options.By, q.user))
+}
+
+// suspectOf finds a suspect by its key, since its entry has the digest of the message.
+func suspectOf(log *keylog.Log, key string) (keylog.Hold, bool) {
+	for _, hold := range log.Holds() {
+		if hold.State == keylog.Suspect && hold.Key == key {
+			return hold, true
+		}
+	}
+	return keylog.Hold{}, false
 }
 
 func (q *Queue) openKeys(ctx context.Context, work, exchange string) (*keylog.Log, error) {
@@ -220,13 +257,13 @@ func (r *releaser) release(ctx context.Context, c claim) error {
 	}
 	hold, _ := log.Hold(c.digest)
 	// In a cluster this node's copy of the list can lag, and a hold that is missed here would last for good.
-	if (hold.State != keylog.Parked || hold.Message != c.culprit) && !r.DryRun {
+	if !c.holds(hold, r.queue.name) && !r.DryRun {
 		if err := log.Sync(ctx); err != nil {
 			return err
 		}
 		hold, _ = log.Hold(c.digest)
 	}
-	if hold.State != keylog.Parked || hold.Message != c.culprit {
+	if !c.holds(hold, r.queue.name) {
 		return nil
 	}
 	key, err := r.queue.describeHold(ctx, c.work, hold)

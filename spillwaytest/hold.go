@@ -16,6 +16,8 @@ type hold struct {
 	// id is in the headers of the copy that holds the key.
 	id, uuid  string
 	followers []amqp091.Delivery
+	// replayed is set while the culprit is back in its queue. The key then does not count toward hold-keys.
+	replayed bool
 }
 
 // claim is the pipeline.Hold of a delivery.
@@ -43,13 +45,24 @@ func (c claim) CheckLimit() error {
 	q := c.from
 	q.broker.mu.Lock()
 	defer q.broker.mu.Unlock()
-	if q.holds[c.job.Key] == nil && len(q.holds) >= q.Plan.HoldKeys {
+	counted := 0
+	for _, held := range q.holds {
+		if !held.replayed {
+			counted++
+		}
+	}
+	if q.holds[c.job.Key] == nil && counted >= q.Plan.HoldKeys {
 		return fmt.Errorf("queue %q has reached its hold-keys of %d", q.Plan.Queue, q.Plan.HoldKeys)
 	}
 	return nil
 }
 
-func (c claim) Reserve() error { return c.CheckLimit() }
+func (c claim) Reserve(ordered bool) error {
+	if ordered {
+		return nil
+	}
+	return c.CheckLimit()
+}
 
 func (c claim) Mark(headers amqp091.Table) {
 	headers[header.HeldKey], headers[header.Hold] = c.job.Key, c.id
@@ -85,6 +98,8 @@ func (q *queue) updateHold(d *delivery) {
 		q.release(key, c.id)
 	case q.holds[key] == nil:
 		q.holds[key] = &hold{id: c.id, uuid: d.RawID(), followers: q.recall(key)}
+	default:
+		q.holds[key].replayed = false
 	}
 }
 

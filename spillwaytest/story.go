@@ -150,6 +150,9 @@ func (s *Story) replay(uuid string, edit func(*amqp091.Delivery)) {
 		copied, _ := wire.Copy(parked.raw, frameSize, func(headers amqp091.Table) { header.ResetBudget(headers) })
 		raw := amqp091.Delivery{RoutingKey: parked.Queue, Headers: copied.Headers, Body: copied.Body}
 		edit(&raw)
+		if held := parked.from.holds[header.String(raw.Headers[header.HeldKey])]; held != nil && held.id == holdIDOf(&raw) {
+			held.replayed = true
+		}
 		parked.from.ready = append(parked.from.ready, raw)
 		parked.from.deliver()
 	})

@@ -124,6 +124,21 @@ func TestTheLimitOfHeldKeysPausesUntilADropFreesOne(t *testing.T) {
 	assert.Equal(t, []spillwaytest.HeldKey{{Key: "B", By: "B1"}}, story.Held("payments"))
 }
 
+func TestAReplayBehindABacklogEndsThePauseAtTheLimitOfHeldKeys(t *testing.T) {
+	ledger := failing("A1", "B1")
+	story := tell(t, func(s *preset.Settings) { holding(1)(s); s.Prefetch = 4 }, ledger.apply)
+	story.Publish("payments", payments("A1", "A2")...)
+	story.Advance(time.Minute)
+	story.Publish("payments", payments("B1")...)
+	story.Advance(time.Hour)
+	story.Publish("payments", payments("C1", "C2", "C3", "C4", "C5")...)
+
+	story.ReplayEdited("A1", []byte("mended"))
+	story.Advance(time.Hour)
+	assert.Equal(t, []string{"A1", "A2"}, ledger.of("A"))
+	assert.Equal(t, []spillwaytest.HeldKey{{Key: "B", By: "B1"}}, story.Held("payments"))
+}
+
 func TestTimePassesOnlyWhenTheTestSaysSo(t *testing.T) {
 	calls := 0
 	ledger := &books{fails: func(*message.Message) error {

@@ -48,11 +48,17 @@ func (d *delivery) isOriginalOf(k *heldKey) bool {
 	return (d.Raw.Redelivered || d.RawID() != "") && d.contentID() == k.Message
 }
 
-func (d *delivery) CheckLimit() error { return d.session.checkHoldLimit(d.job.Key, false) }
+func (d *delivery) CheckLimit() error {
+	return d.session.checkHoldLimit(d.job.Key, d.Queue.HoldKeys, false)
+}
 
-func (d *delivery) Reserve() error {
+func (d *delivery) Reserve(ordered bool) error {
+	limit := d.Queue.HoldKeys
+	if ordered {
+		limit = keylog.MaxHolds
+	}
 	d.reserved.Store(true)
-	return d.session.checkHoldLimit(d.job.Key, true)
+	return d.session.checkHoldLimit(d.job.Key, limit, true)
 }
 
 func (d *delivery) Mark(headers amqp.Table) {

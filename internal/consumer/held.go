@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -19,7 +20,7 @@ import (
 // holds keeps back the later messages of held keys, for one session, which is its queue's only consumer.
 //
 // The message that holds a key is its culprit (culprit.go), and those behind it are its followers. Followers are forwarded to a queue
-// of the key's own (this file), from which they run when the key is released (release.go). Each step is written to the list of keys
+// of the key's own (followers.go), from which they run when the key is released (release.go). Each step is written to the list of keys
 // before the ack that depends on it. So the next session, in any process, can go on from that list.
 type holds struct {
 	session *session
@@ -46,6 +47,8 @@ type heldKey struct {
 	lookedUp bool
 	// forwarded counts the followers that this session has sent there.
 	forwarded int
+	// failed is set once the queue has failed a copy, and so may be discarded with the later ones. It needs no mu.
+	failed atomic.Bool
 
 	// While the last followers run, the key is closing, and its new messages wait in newer.
 	closing bool
@@ -137,60 +140,6 @@ func (h *holds) recall(k *heldKey) {
 		h.forward(k, job.Owner.(*delivery))
 		n.busy.Done()
 	}
-}
-
-// forward is called with mu.
-func (h *holds) forward(k *heldKey, d *delivery) {
-	k.forwarded++
-	k.isEmpty = false
-	tag := d.Raw.DeliveryTag
-	h.send(k, func(done func(error)) { h.line.Forward(&d.Raw, k.queue, done) }, func() { h.session.acks.ack(tag) })
-}
-
-// send puts something into the key's queue, behind all that was sent before. It is called with mu.
-func (h *holds) send(k *heldKey, publish func(done func(error)), confirmed func()) {
-	n := h.session
-	if n.intake.Err() != nil {
-		return
-	}
-	if !k.declared {
-		if err := h.declareQueue(n.intake, k); err != nil {
-			h.startOver(k, err)
-			return
-		}
-		k.declared = true
-	}
-	n.busy.Add(1)
-	publish(func(err error) {
-		defer n.busy.Done()
-		if err == nil {
-			err = h.clearUnproven(k)
-		}
-		if err != nil {
-			h.startOver(k, err)
-		} else {
-			n.Queue.ClearStuck(k.queue.Queue)
-			confirmed()
-		}
-	})
-}
-
-// startOver ends the session, because a later follower must not get into a queue that an earlier one has missed.
-// All that is unacked comes again, in order, after a pause.
-func (h *holds) startOver(k *heldKey, cause error) {
-	n := h.session
-	h.failed.Do(func() {
-		if n.intake.Err() != nil {
-			return
-		}
-		n.stopIntake(errResize)
-		n.Logger.Error("The later messages of a held key cannot be put aside, and consuming starts over", cause, watermill.LogFields{"queue": k.queue.Queue})
-		n.Queue.NoteStuck(k.queue.Queue, "cannot be put aside", cause, n.Pipeline.RequeuePause())
-		n.busy.Go(func() {
-			h.discardIfUnproven(k, cause)
-			flow.Sleep(n.Pipeline.RequeuePause(), n.lost)
-		})
-	})
 }
 
 // write repeats a change to the list of keys until it is made. It reports false if the session ends first.

@@ -61,11 +61,11 @@ func (h *holds) clearUnproven(k *heldKey) error {
 	return h.tenure.End(h.session.alive, unprovenEntry(k).Digest)
 }
 
-// discardIfUnproven is for a queue that has failed. The next session declares it anew.
+// discardIfUnproven is for a queue that has failed. The next try declares it anew.
 func (h *holds) discardIfUnproven(k *heldKey, cause error) {
 	// On a cluster, a new queue is unroutable until every node has heard of it.
 	if h.isUnproven(k) && !errors.Is(cause, broker.ErrUnroutable) {
-		_ = h.deleteQueue(k) // If it is left, it fails the next session too, which tries again.
+		_ = h.deleteQueue(k) // If it is left, it fails the next try too.
 	}
 }
 

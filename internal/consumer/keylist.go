@@ -92,11 +92,11 @@ func (s *Subscription) keysHealth() error {
 }
 
 // checkHoldLimit returns an error if the key with this digest is not held, and there is no room for it. Otherwise it can reserve that room.
-func (s *Subscription) checkHoldLimit(digest string, reserve bool) error {
+func (s *Subscription) checkHoldLimit(digest string, limit int, reserve bool) error {
 	s.reserving.Lock()
 	defer s.reserving.Unlock()
-	if !s.hasRoomFor(digest) {
-		return fmt.Errorf("queue %q has reached its hold-keys of %d: raise that, or replay, drop or release what spillway keys lists",
+	if !s.hasRoomFor(digest, limit) {
+		return fmt.Errorf("queue %q has reached its hold-keys of %d: raise that, replay, drop or release what spillway keys lists, or park the probe",
 			s.Queue.Queue, s.Queue.HoldKeys)
 	}
 	if reserve {
@@ -106,9 +106,9 @@ func (s *Subscription) checkHoldLimit(digest string, reserve bool) error {
 }
 
 // hasRoomFor leaves a replayed culprit out of hold-keys: the pause at the limit would keep it behind the backlog for good.
-func (s *Subscription) hasRoomFor(digest string) bool {
+func (s *Subscription) hasRoomFor(digest string, limit int) bool {
 	log := s.keyLog.Load()
-	if s.reserved[digest] || log.Len()+len(s.reserved) < s.Queue.HoldKeys {
+	if s.reserved[digest] || log.Len()+len(s.reserved) < limit {
 		return true
 	}
 	counted, replayed := len(s.reserved), 0
@@ -123,7 +123,7 @@ func (s *Subscription) hasRoomFor(digest string) bool {
 			replayed++
 		}
 	}
-	return counted < s.Queue.HoldKeys && counted+replayed < keylog.MaxHolds
+	return counted < limit && counted+replayed < keylog.MaxHolds
 }
 
 func (s *Subscription) unreserve(digest string) {

@@ -48,6 +48,7 @@ func (f *feed) noteLoss(lost *session, cause error) {
 	if cancelled {
 		f.offsets.forget()
 	}
+	f.noSuspectsExpected.Store(false)
 	f.lostMessages = !cancelled && lost.acks.unsettled() > 0
 	f.noteFailure("Consuming has stopped, and will resume", cause)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/keylog"
+	"github.com/spillway/spillway/internal/mover"
 	"github.com/spillway/spillway/internal/topology"
 )
 
@@ -118,7 +119,7 @@ func (h *holds) awaitMarker(ctx context.Context, k *heldKey, passed <-chan strin
 			h.mu.Lock()
 			if ctx.Err() == nil {
 				k.Markers++
-				h.send(k, func(done func(error)) { h.line.Mark(token, k.queue, done) }, func() {})
+				h.send(parcel{k, func(line *mover.Line, done func(error)) { line.Mark(token, k.queue, done) }, func() {}})
 			}
 			h.mu.Unlock()
 			again = time.After(markerPatience)

@@ -37,8 +37,8 @@ func (n *session) gatherReturns(leftovers []amqp.Delivery) {
 	if len(leftovers) == 0 || slices.ContainsFunc(leftovers, isFresh) || n.acks.unsettled() < n.prefetch || n.channel.IsClosed() {
 		return
 	}
-	// Looking for more returns makes one more than the next consumer takes, and a crash of that consumer would then reorder.
-	// A partition changes hands too often to look without a sign of them.
+	// Looking for more takes a message beyond the prefetch. The next consumer then leaves a returned message in the queue, and its crash would reorder.
+	// A partition changes hands too often to look without a sign of more.
 	if n.yield != nil && leftovers[len(leftovers)-1].DeliveryTag <= uint64(n.prefetch) {
 		return
 	}

@@ -57,6 +57,8 @@ type session struct {
 	kill          context.CancelFunc
 	lost          chan struct{}
 	failOnce      sync.Once
+	// stopping is closed when the feed is to end. The intake also ends for a next session.
+	stopping <-chan struct{}
 
 	receivedAny, settledAny atomic.Bool
 	// retired is set once the next session has taken over, while this one still has messages with a handler.
@@ -75,7 +77,7 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	n := &session{
 		feed: f, link: link, prefetch: prefetch,
 		tag:  cmp.Or(f.Consume.Consumer, "spillway-"+watermill.NewShortUUID()),
-		lost: make(chan struct{}), idle: make(chan struct{}),
+		lost: make(chan struct{}), idle: make(chan struct{}), stopping: ctx.Done(),
 	}
 	// What ctx interrupts goes on in the background, and may yet open a channel.
 	opened := make(chan *amqp.Channel, 1)

@@ -91,19 +91,19 @@ func (s *suspects) watch(closed <-chan *amqp.Error) {
 func (s *suspects) poll() error {
 	timer := time.NewTimer(settleDelay)
 	defer timer.Stop()
-	for expected := true; ; {
+	for n := s.session; ; {
 		select {
-		case <-s.session.intake.Done():
+		case <-n.intake.Done():
 			return nil
 		case <-s.arrived:
-			expected = true
+			n.noSuspectsExpected.Store(false)
 			timer.Reset(settleDelay)
 		case <-timer.C:
-			more, err := s.tryNext(expected)
+			more, err := s.tryNext(!n.noSuspectsExpected.Load())
 			if err != nil {
 				return err
 			}
-			if expected = more; more {
+			if n.noSuspectsExpected.Store(!more && n.intake.Err() == nil); more {
 				timer.Reset(0)
 			} else {
 				timer.Reset(pollInterval)
@@ -174,7 +174,7 @@ func (s *suspects) try(d *delivery) (more bool, _ error) {
 	if d.Raw.Redelivered && !n.hasJustReconnected() {
 		return true, d.Detain(ctx, crashes+1)
 	}
-	// Only a delivery shows that this is not the standby of a single active consumer. Whoever gets this one is active.
+	// Only a delivery shows that this is not the standby of a single active consumer. A copy in the work queue goes to the active one.
 	if !n.receivedAny.Load() {
 		if d.HandBack(ctx, crashes) == nil {
 			return false, nil

@@ -35,12 +35,13 @@ type handler struct {
 
 	foreignOnce sync.Once
 	foreign     *Queue
-	// otherPublisher is set once the handler's outputs have gone to a publisher that does not call PublishOutputs.
-	otherPublisher atomic.Bool
+	// ownPublisher is set once the handler's outputs have reached PublishOutputs, and otherPublisher while they seem never to.
+	ownPublisher, otherPublisher atomic.Bool
 }
 
 func newHandler(name string, policy Policy, config Config, s *scheduler.Scheduler) *handler {
-	policy.Recoverer, policy.PoisonRecoverer = withinOwnLimit(policy.Recoverer), withinOwnLimit(policy.PoisonRecoverer)
+	policy.Recoverer = withinOwnLimit(withHoldMarks(policy.Recoverer))
+	policy.PoisonRecoverer = withinOwnLimit(withHoldMarks(policy.PoisonRecoverer))
 	h := &handler{
 		Policy: policy, name: name, stackTraces: config.StackTraces,
 		schedule: newSchedule(policy),

@@ -1,21 +1,24 @@
 package pipeline
 
 import (
+	"context"
 	"fmt"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/attempt"
 	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/mover"
 	"github.com/spillway/spillway/recoverer"
 )
 
 // Hold is the intake's promise to keep a key's later messages back, should this message leave the queue unhandled.
 type Hold interface {
-	// CheckLimit returns an error if no further key can be held. Reserve is CheckLimit that also keeps the room for this key.
+	// CheckLimit returns an error if no further key can be held.
 	CheckLimit() error
-	Reserve() error
+	// Reserve is CheckLimit that also keeps the room for this key. An operator's order may pass hold-keys.
+	Reserve(ordered bool) error
 	// Mark writes on a copy the headers by which the intake will know it again.
 	Mark(amqp.Table)
 	// Moved says where the message's copy is. A copy that is not parked comes back by itself.
@@ -31,8 +34,8 @@ func (d *Delivery) hold() Hold {
 }
 
 // moveAndHold is the mover's Move for a message that will hold its key.
-func moveAndHold(hold Hold, c mover.Copy, move func(mover.Copy) (string, error)) (dropped string, err error) {
-	if err := hold.Reserve(); err != nil {
+func (d *Delivery) moveAndHold(hold Hold, c mover.Copy, move func(mover.Copy) (string, error)) (dropped string, err error) {
+	if err := hold.Reserve(d.state.ParkOrdered); err != nil {
 		return "", err
 	}
 	edit := c.Edit
@@ -46,10 +49,26 @@ func moveAndHold(hold Hold, c mover.Copy, move func(mover.Copy) (string, error))
 	return dropped, err
 }
 
-// holdIfParked covers a user's recoverer, which makes a copy of its own. The intake knows that copy by its content.
-func (d *Delivery) holdIfParked(event attempt.Event) {
-	if hold := d.hold(); hold != nil && (event.Outcome == recoverer.Republished || event.Outcome == recoverer.Rejected) {
-		hold.Moved(event.Destination, true)
+// withHoldMarks lets the copy that a user's recoverer makes be known again, if that keeps the message's metadata.
+func withHoldMarks(next recoverer.Recoverer) recoverer.Recoverer {
+	return recoverer.Func(func(ctx context.Context, failure recoverer.Failure) (recoverer.Verdict, error) {
+		if _, d := deliveryIn(ctx); d.hold() != nil {
+			marks := amqp.Table{}
+			d.Hold.Mark(marks)
+			failure.Message = failure.Message.CopyWithContext()
+			for name, value := range marks {
+				failure.Message.Metadata.Set(name, header.String(value))
+			}
+		}
+		return next.Recover(ctx, failure)
+	})
+}
+
+// holdIfCopied covers a user's recoverer, which makes a copy of its own. The intake knows that copy by its marks, or else by its content.
+func (d *Delivery) holdIfCopied(event attempt.Event) {
+	parked := event.Outcome == recoverer.Republished || event.Outcome == recoverer.Rejected
+	if hold := d.hold(); hold != nil && (parked || event.Outcome == recoverer.Delayed) {
+		hold.Moved(event.Destination, parked)
 	}
 }
 

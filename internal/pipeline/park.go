@@ -115,7 +115,7 @@ func (d *Delivery) move(ctx context.Context, c mover.Copy) (dropped string, _ er
 	}
 	move := func(c mover.Copy) (string, error) { return d.Queue.mover.Move(ctx, c) }
 	if hold := d.hold(); hold != nil {
-		return moveAndHold(hold, c, move)
+		return d.moveAndHold(hold, c, move)
 	}
 	return move(c)
 }

@@ -57,14 +57,12 @@ func (d *Delivery) handle(h message.HandlerFunc) ([]*message.Message, error) {
 	})
 }
 
-// turnAway sends back a message that cannot have even one attempt.
+// turnAway sends back a message that cannot have even one attempt. Its pause stays owed: the context may have been
+// ended by outer middleware, and the intake then keeps the message from spinning and from using up the delivery limit.
 func (d *Delivery) turnAway() error {
 	s := &d.state
 	err := cmp.Or(s.Context().Err(), context.Canceled)
 	s.Report(attempt.Event{Outcome: recoverer.Interrupted, Attempts: s.Attempts, Err: err})
-	// No wait at shutdown, but a deadline that has always passed must not make a busy loop.
-	s.Wait(d.handler.RequeuePause)
-	d.owedPause.Store(0)
 	return err
 }
 
@@ -133,7 +131,7 @@ func (d *Delivery) report(s *attempt.State, event attempt.Event) {
 
 func (d *Delivery) noteOutcome(event attempt.Event) {
 	d.forgetTimeouts()
-	d.holdIfParked(event)
+	d.holdIfCopied(event)
 	switch event.Outcome {
 	case recoverer.Interrupted:
 	case recoverer.Requeued:

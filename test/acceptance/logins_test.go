@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,6 +19,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/fleet"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/preset"
 	"github.com/spillway/spillway/recoverer"
@@ -219,6 +222,55 @@ func TestLoginsThatExpireOrAreLimited(t *testing.T) {
 		}
 		assert.Len(t, arrived, int(sent.Load()))
 		s.awaitRecovery()
+	})
+
+	// This is the budget in docs/connections.md: one subscription, 3 for each partition, 3 for the fleet, 2 for a release, and 6.
+	run("partitions, held keys and the fleet keep to their channels", func(t *testing.T, f *fixture) {
+		const partitions = 6
+		proxy := testbroker.NewProxy(t, addUser(t, node, "ledger", 1+3*partitions+3+2+6))
+		f.config.Connection.AmqpURI, f.settings.Fleet = proxy.URL, preset.Fleet{Service: "ledger", Prefix: f.FleetPrefix()}
+		f.partition(partitions)
+		b := newBank(f, 100)
+		b.open()
+		var customers []string
+		for i := range 30 {
+			customers = append(customers, fmt.Sprint("c", i))
+			b.broken.Store(customers[i]+"/0", nil)
+			f.send(history(customers[i], 0, 2)...)
+			f.awaitFollowers(customers[i], 1)
+		}
+		connections := proxy.Accepted()
+		b.broken.Clear()
+		_, err := f.openQueue(f.errorQueue).Replay(t.Context(), errorqueue.Selection{All: true, Limit: 1}, errorqueue.ReplayOptions{})
+		require.NoError(t, err)
+		b.accounts.await(t, 2)
+		f.awaitHeld(slices.Sorted(slices.Values(customers[1:]))...)
+		assert.Equal(t, connections, proxy.Accepted())
+		assert.Empty(t, f.logged("number of channels"))
+	})
+
+	run("the operator's tools renew their tokens", func(t *testing.T, f *fixture) {
+		f.settings.Fleet = preset.Fleet{Service: "ledger", Prefix: f.FleetPrefix()}
+		s := f.start(refuse)
+		f.send(order("poison"))
+		f.AwaitDepth(f.deadQueue, 1)
+		url := strings.Replace(f.URL, "guest:guest", "nobody:wrong", 1)
+		login := func(context.Context) (string, string, error) { return "", shortLived(), nil }
+		parked, err := errorqueue.Open(t.Context(), errorqueue.Config{URL: url, Credentials: login, Queue: f.deadQueue})
+		require.NoError(t, err)
+		defer parked.Close()
+		operator, err := fleet.New(fleet.Config{URL: url, Credentials: login, Prefix: f.FleetPrefix(), Wait: testbroker.Patience})
+		require.NoError(t, err)
+		defer operator.Close()
+		_, err = operator.Pause(t.Context(), f.queue, fleet.Options{})
+		require.NoError(t, err)
+		s.assertHealthyFor(life + time.Second)
+
+		_, err = parked.Replay(t.Context(), errorqueue.Selection{All: true}, errorqueue.ReplayOptions{})
+		require.NoError(t, err)
+		_, err = operator.Resume(t.Context(), f.queue, fleet.Options{})
+		require.NoError(t, err)
+		f.await(recoverer.Rejected, 2)
 	})
 }
 

@@ -1,0 +1,129 @@
+package acceptance
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	amqp091 "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/keyhash"
+	"github.com/spillway/spillway/internal/testbroker"
+	"github.com/spillway/spillway/preset"
+	"github.com/spillway/spillway/recoverer"
+)
+
+func TestFollowersThatCannotBePutAsideUseUpNoDeliveryLimit(t *testing.T) {
+	f := on(t, spillways)
+	f.DeclareQueue(f.queue, table{"x-queue-type": "quorum", "x-delivery-limit": int64(2)})
+	f.config.Connection.Reconnect = quickReconnects()
+	b := newBank(f, 10, "ann/0")
+	s := b.open()
+	f.send(charge("ann", 0))
+	f.awaitHeld("ann")
+
+	f.declareFull(f.followers("ann"))
+	f.send(history("ann", 1, 4)...)
+	s.awaitIllness("cannot be put aside")
+	assert.Never(t, func() bool { return len(f.logged("cannot be put aside")) > 1 }, time.Second, pause, "consuming has started over")
+
+	f.DeleteQueue(f.followers("ann"))
+	f.awaitFollowers("ann", 3)
+	b.broken.Clear()
+	f.replayAll(f.errorQueue)
+	b.accounts.await(t, 4)
+}
+
+func TestParkProbeGetsPastTheLimitOfHeldKeys(t *testing.T) {
+	f := on(t, spillways)
+	f.settings.DelayedRetry, _ = []time.Duration{time.Hour}, f.waitQueue("1h")
+	b := newBank(f, 1, "ann/0", "bob/0")
+	s := b.open()
+	f.send(charge("ann", 0))
+	f.awaitHeld("ann")
+	f.send(history("bob", 0, 2)...)
+	f.await(recoverer.Paused, 1)
+	f.send(history("cy", 0, 50)...)
+
+	s.pauser().ParkProbe("handler")
+	b.accounts.await(t, 50)
+	f.awaitHeld("ann", "bob")
+	f.awaitFollowers("bob", 1)
+}
+
+func TestTheCopyOfAUsersRecovererHoldsItsKey(t *testing.T) {
+	for _, outcome := range []recoverer.Outcome{recoverer.Republished, recoverer.Delayed} {
+		t.Run(string(outcome), func(t *testing.T) {
+			f := on(t, spillways)
+			copies := make(chan *message.Message, 1)
+			f.options = append(f.options, preset.WithRecoverer(recoverer.Func(func(_ context.Context, failure recoverer.Failure) (recoverer.Verdict, error) {
+				copies <- failure.Message
+				return recoverer.Verdict{Outcome: outcome, Destination: "elsewhere"}, nil
+			})))
+			b := newBank(f, 10, "ann/0")
+			b.open()
+			f.send(history("ann", 0, 3)...)
+			f.awaitFollowers("ann", 2)
+
+			back := amqp091.Publishing{Headers: table{}, Body: []byte("mended")}
+			for name, value := range testbroker.Receive(t, copies).Metadata {
+				back.Headers[name] = value
+			}
+			f.send(back)
+			b.accounts.await(t, 3)
+			f.awaitHeld()
+		})
+	}
+}
+
+func TestDroppingACulpritOnItsWayReleasesItsKey(t *testing.T) {
+	drop := func(f *fixture, queue string) {
+		f.AwaitDepth(queue, 1)
+		report, err := f.openQueue(queue).Drop(f.t.Context(), errorqueue.Selection{All: true}, errorqueue.DropOptions{})
+		require.NoError(f.t, err)
+		assert.Len(f.t, report.Released, 1)
+	}
+	t.Run("from its wait queue", func(t *testing.T) {
+		f := on(t, spillways)
+		f.settings.DelayedRetry = []time.Duration{time.Hour}
+		newBank(f, 10, "ann/0").open()
+		f.send(charge("ann", 0))
+		f.awaitHeld("ann")
+		drop(f, f.waitQueue("1h"))
+		f.awaitHeld()
+	})
+	t.Run("after the broker has dead-lettered its replay", func(t *testing.T) {
+		f := on(t, spillways)
+		b := newBank(f, 10, "ann/0")
+		s := b.open()
+		f.send(charge("ann", 0))
+		f.awaitHeld("ann")
+		f.finish(s)
+		f.replayAll(f.errorQueue)
+		f.Do(func(channel *amqp091.Channel) error {
+			replayed, _, err := channel.Get(f.queue, false)
+			require.NoError(t, err)
+			return replayed.Reject(false)
+		})
+		drop(f, f.deadQueue)
+		b.open()
+		f.awaitHeld()
+	})
+}
+
+func TestASuspectThatNeverComesBackIsReleasedByItsKey(t *testing.T) {
+	f := on(t, spillways)
+	newBank(f, 10).open()
+	f.Publish("", f.Name("work.keys"), amqp091.Publishing{
+		Body: fmt.Appendf(nil, `{"hold": {"digest": %q, "key": "ann", "state": "suspect"}}`, keyhash.Digest("suspect 1")),
+	})
+	f.awaitHeld("ann")
+	_, err := f.openQueue(f.errorQueue).ReleaseKey(t.Context(), f.queue, "ann", errorqueue.ReleaseOptions{})
+	require.NoError(t, err)
+	f.awaitHeld()
+}

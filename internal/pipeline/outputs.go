@@ -56,17 +56,21 @@ func (d *Delivery) followOutputs(produced []*message.Message) {
 	defer o.mu.Unlock()
 	o.state, o.reported = s, false
 	switch {
-	// Nothing will tell more of a message that no router has brought.
+	// No verdict and no call of PublishOutputs will say whether the outputs were published.
 	case s.Handler == "", acked && d.handler.otherPublisher.Load():
 		d.reportPublished()
-	// Only the publisher can tell more of a message that is acked.
+	// An acked message gets no verdict, so its outcome waits for PublishOutputs.
 	case acked:
 		o.unpublished = len(produced)
-		o.impatient = time.AfterFunc(publishPatience, func() {
+		patience := publishPatience
+		if d.handler.ownPublisher.Load() {
+			patience = verdictPatience
+		}
+		o.impatient = time.AfterFunc(patience, func() {
 			o.mu.Lock()
 			defer o.mu.Unlock()
 			if o.unpublished > 0 && !o.reported {
-				d.handler.otherPublisher.Store(true)
+				d.handler.otherPublisher.Store(!d.handler.ownPublisher.Load())
 				d.reportPublished()
 			}
 		})
@@ -143,6 +147,7 @@ func (d *Delivery) publishOutputs(count int, publish func() error) error {
 	o := &d.outputs
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	d.handler.ownPublisher.Store(true)
 	d.handler.otherPublisher.Store(false)
 	err := publish()
 	if err != nil {

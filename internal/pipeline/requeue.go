@@ -165,7 +165,7 @@ func (q *Queue) needsRenewal(headers amqp.Table) bool {
 }
 
 // IsDueEarly reports whether RenewsEarly calls for renewal after this many returns, which is at a quarter of the limit.
-// A message that was due can end up behind fresh copies, and is then returned until those are due too. Half the limit twice would be too late.
+// A message that was due can end up behind fresh copies, and is then returned until those are due too. That doubles its count, which must stay below the limit.
 func (q *Queue) IsDueEarly(returns int) bool {
 	return q.RenewsEarly && !q.IsStream() && returns >= max(q.AllowedReturns()/4, 1)
 }
@@ -174,7 +174,9 @@ func (q *Queue) IsDueEarly(returns int) bool {
 // An ordered message stays in the process, and makes way by asking for its next call after the other keys.
 func (d *Delivery) makeWayForNextProbe(s *attempt.State) (copied bool) {
 	if d.Queue.Ordered {
-		s.ProbedAt = s.Clock.Now()
+		if s.ProbedAt = s.Clock.Now(); d.Job.BlocksSource() {
+			d.noteStuckProbe(errors.New("its key fills the prefetch"))
+		}
 		return false
 	}
 	live, release := flow.WithoutDeadline(s.Context())
@@ -185,7 +187,7 @@ func (d *Delivery) makeWayForNextProbe(s *attempt.State) (copied bool) {
 // GiveWay sends a probe's copy behind the messages of every priority, and reports whether it could. The original must then be acked.
 // failedAt is zero for a probe that was only requeued.
 func (d *Delivery) GiveWay(ctx context.Context, failedAt time.Time) bool {
-	// Where no priority ranks above the lowest, most messages have none, and a backlog would starve a copy behind them all.
+	// On RabbitMQ 4.3 a message without a priority outranks the lowest. Most have none, and their backlog would starve a lowered copy.
 	// So a probe with none is lowered only when it comes round again.
 	lowest := d.Queue.LowestPriority()
 	lowers := wire.Priority(&d.Raw) > 0 || lowest > 0 && wire.IsReturning(d.Raw.Headers)
@@ -202,10 +204,14 @@ func (d *Delivery) GiveWay(ctx context.Context, failedAt time.Time) bool {
 	}
 	_, err := d.move(ctx, probe)
 	if err != nil && !flow.Closed(d.Stopping) && !flow.Cancelled(ctx) {
-		d.Queue.logger.Error("A failed probe cannot make way for the next message; if the fault is its own, ParkProbe gets past it", guard.Loggable(err),
-			watermill.LogFields{"handler_name": d.state.Handler, "queue": d.Queue.Queue, "message_uuid": text.Line(d.id(), 255)})
+		d.noteStuckProbe(err)
 	}
 	return err == nil
+}
+
+func (d *Delivery) noteStuckProbe(cause error) {
+	d.Queue.logger.Error("A failed probe cannot make way for the next message; if the fault is its own, ParkProbe gets past it", guard.Loggable(cause),
+		watermill.LogFields{"handler_name": d.state.Handler, "queue": d.Queue.Queue, "message_uuid": text.Line(d.id(), 255)})
 }
 
 // Detain sends a copy to the side queue of the crash limit, with its count of crashes.

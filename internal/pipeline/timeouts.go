@@ -94,7 +94,7 @@ func (d *Delivery) countTimeouts(roundSize int) error {
 	return fmt.Errorf("the handler outlasted the broker's consumer timeout of %s", record.timeout)
 }
 
-// forgetTimeouts is called when the message has an outcome. After another timeout, that comes too late to count.
+// forgetTimeouts is called when the message has an outcome. If its channel has died meanwhile, the message comes back, and keeps its count.
 func (d *Delivery) forgetTimeouts() {
 	if !d.timedOut || flow.Closed(d.Stopping) {
 		return

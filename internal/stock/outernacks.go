@@ -8,6 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/spillway/spillway/internal/flow"
+	"github.com/spillway/spillway/internal/header"
 )
 
 // outerNacks notices the failures that the pipeline cannot see: an outer middleware's, or that of
@@ -15,6 +16,8 @@ import (
 type outerNacks struct {
 	unsettled []watched
 	seen      bool
+	// warned is set once the log has said that the delivery limit is not guarded.
+	warned bool
 }
 
 // watched does not hold the message itself, which would keep it in transit for ever if it never arrives.
@@ -56,6 +59,11 @@ func (c *channel) paceOuterNacks(a *arrival) {
 	}
 	if nacks.seen && a.Queue != nil && !flow.Closed(c.ended) && a.WasReturnedOften() && a.Renew(s.Open) == nil {
 		a.skip()
+	}
+	if nacks.seen && a.Queue == nil && !nacks.warned && header.Count(a.Raw.Headers[header.DeliveryCount]) > 0 {
+		nacks.warned = true
+		s.Logger.Error("Failures outside the preset's middleware are using up a queue's delivery limit", errors.New(
+			"no message has reached the middleware to tell which queue it is; give each handler a subscriber on a Config of its own, or use Preset.NewSubscriber"), nil)
 	}
 	a.OwePause(s.Pipeline.RequeuePause())
 	nacks.unsettled = append(nacks.unsettled, watched{a.Message.Acked(), a.Message.Nacked(), a})

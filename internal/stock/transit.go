@@ -52,7 +52,7 @@ func (m marshaler) Unmarshal(raw amqp091.Delivery) (*message.Message, error) {
 	msg := a.Message
 	inTransit.put(a)
 	c.latest.Swap(a).leaveToCollector()
-	// Otherwise the channel's next delivery or its end does this.
+	// On a live channel, the next delivery or the channel's end lets go of the message.
 	if _, live := raw.Acknowledger.(*amqp091.Channel); !live || flow.Closed(c.ended) {
 		a.leaveToCollector()
 	}

@@ -1,6 +1,7 @@
 package acceptance
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"testing"
@@ -60,6 +61,43 @@ func TestAnOpenCircuitBreakerNeitherSpinsNorUsesUpTheDeliveryLimit(t *testing.T)
 		f.assertDepths(0, 0, 0)
 		assert.Len(t, f.callsOf("one"), 1)
 	})
+}
+
+func TestAContextThatOuterMiddlewareHasEndedNeitherSpinsNorUsesUpTheDeliveryLimit(t *testing.T) {
+	onEachSubscriber(t, func(t *testing.T, f *fixture) {
+		const ended = 12
+		f.DeclareQueue(f.queue, table{"x-queue-type": "quorum", "x-delivery-limit": int32(3)})
+		var asked atomic.Int32
+		f.outside = append(f.outside, func(h message.HandlerFunc) message.HandlerFunc {
+			return func(msg *message.Message) ([]*message.Message, error) {
+				if asked.Add(1) <= ended {
+					ctx, cancel := context.WithCancel(msg.Context())
+					cancel()
+					msg.SetContext(ctx)
+				}
+				return h(msg)
+			}
+		})
+		f.start(succeed)
+		started := time.Now()
+		f.send(order("one"))
+		assert.Equal(t, 1, f.await(recoverer.Handled, 1)[0].Attempts)
+		assert.GreaterOrEqual(t, time.Since(started), ended/2*pause)
+	})
+}
+
+func TestTheLogTellsOfOuterFailuresOnAQueueThatWatermillsSubscriberDoesNotName(t *testing.T) {
+	f := on(t, watermills)
+	f.settings.Topology.QueueType = "quorum"
+	f.outside = append(f.outside, func(message.HandlerFunc) message.HandlerFunc {
+		return func(*message.Message) ([]*message.Message, error) { return nil, errDown }
+	})
+	s := f.prepare()
+	s.router.AddConsumerHandler("handler", f.topic, s.subscriber, succeed)
+	s.router.AddConsumerHandler("other", f.Name("other"), s.subscriber, succeed)
+	s.run()
+	f.send(order("one"))
+	f.awaitLogged("using up a queue's delivery limit")
 }
 
 func TestAFailureInOuterMiddlewareDoesNotBringBackWhatWasDelayedOrParked(t *testing.T) {

@@ -285,3 +285,22 @@ func TestAnOrderedReplicaThatConnectsLateGetsItsPartitions(t *testing.T) {
 	b.awaitShares(1, 1)
 	b.settle()
 }
+
+func TestTheLogTellsOfAnOrderedProbeThatNoOtherKeyCanPass(t *testing.T) {
+	f := on(t, spillways)
+	f.orderByCustomer(1, 3)
+	f.probeQuickly()
+	f.settings.Outage.After = 1
+	var done ledger
+	s := f.start(func(msg *message.Message) error {
+		if msg.UUID == "ann/0" {
+			return errDown
+		}
+		done.add(msg.UUID)
+		return nil
+	})
+	f.send(history("ann", 0, 5)...)
+	f.awaitLogged("cannot make way")
+	s.pauser().ParkProbe("handler")
+	done.await(t, 4)
+}

@@ -36,6 +36,7 @@ func (s *scene) parkWithOddHeader(value any) {
 	s.AwaitDepth(s.errors, depth+1)
 }
 
+//ci:every-broker
 func TestAHeaderThatTheClientCannotReadHidesNoMessage(t *testing.T) {
 	t.Parallel()
 	deep := amqp.Table{}

@@ -87,7 +87,6 @@ func (s *service) wayHome(queue int) topology.Destination {
 	return topology.Destination{Exchange: s.config.RetryExchange, RoutingKey: name, Queue: name}
 }
 
-// A wait of twenty times the stalled repair would outlast the test's patience.
 func TestAStallDoesNotPutOffTheNextRepair(t *testing.T) {
 	t.Parallel()
 	client := testbroker.Shared(t)
@@ -101,8 +100,10 @@ func TestAStallDoesNotPutOffTheNextRepair(t *testing.T) {
 	proxy.Up()
 	s.awaitRoute(s.wayHome(0))
 
+	deleted := time.Now()
 	s.deleteExchange(s.config.DeadLetter.Exchange)
 	s.awaitRoute(s.config.DeadLetter)
+	assert.Less(t, time.Since(deleted), 15*time.Second, "three intervals between repairs")
 	assert.NoError(t, s.declarer.Health())
 }
 
@@ -156,14 +157,20 @@ func BenchmarkRepair(b *testing.B) {
 	time.Sleep(idle / 4)
 	work, processor := cost(idle)
 
-	var longest time.Duration
+	// Of the retry exchange's ways home, this one is repaired last.
+	ways, longest := map[string]topology.Destination{"s-dead-letter": s.config.DeadLetter, "s-retry": s.wayHome(499)}, map[string]float64{}
 	for b.Loop() {
-		deleted := time.Now()
-		s.deleteExchange(s.config.DeadLetter.Exchange)
-		s.awaitRoute(s.config.DeadLetter)
-		longest = max(longest, time.Since(deleted))
+		for unit, way := range ways {
+			deleted := time.Now()
+			s.deleteExchange(way.Exchange)
+			s.awaitRoute(way)
+			longest[unit] = max(longest[unit], time.Since(deleted).Seconds())
+			require.NoError(b, s.declarer.Repair(b.Context(), time.Time{}), "the repair under way has ended")
+		}
 	}
-	b.ReportMetric(longest.Seconds(), "s-longest")
+	for unit, seconds := range longest {
+		b.ReportMetric(seconds, unit)
+	}
 	b.ReportMetric(work-bareWork, "reductions/s")
 	b.ReportMetric(processor-bareTime, "broker-ms/s")
 }

@@ -263,6 +263,7 @@ func TestThePolicyThatAWarningSuggestsOutranksACatchAll(t *testing.T) {
 	})
 }
 
+//ci:every-broker
 func TestAQueueThatItsVirtualHostMakesQuorumGetsTheWarning(t *testing.T) {
 	onEachVirtualHost(t, bothSubscribers, func(t *testing.T, f *fixture, host *testbroker.VirtualHost) {
 		if !f.AtLeast(3, 11) {

@@ -41,6 +41,7 @@ func (f *fixture) sendWithOddHeader(value any) {
 	require.True(f.t, confirm.Wait())
 }
 
+//ci:every-broker
 func TestAHeaderThatTheClientCannotReadIsReportedWithAWayOutThatWorks(t *testing.T) {
 	deep := table{}
 	for range 40 {

@@ -16,10 +16,12 @@ func (n *Node) Eval(expressions string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), bootTimeout)
 	defer cancel()
 	command := exec.CommandContext(ctx, "sh", "-c", erlCall)
-	command.Env, command.Stdin = n.env, strings.NewReader(expressions+"\n")
+	// Left to erl_call, an exception would be reported without its reason.
+	caught := "try " + strings.TrimSuffix(strings.TrimSpace(expressions), ".") + " catch Class_:Reason_ -> {raised, Class_, Reason_} end.\n"
+	command.Env, command.Stdin = n.env, strings.NewReader(caught)
 	output, err := command.CombinedOutput()
 	value, ok := strings.CutPrefix(strings.TrimSpace(string(output)), "{ok, ")
-	if err != nil || !ok {
+	if err != nil || !ok || strings.HasPrefix(value, "{raised, ") {
 		return "", fmt.Errorf("erl_call %q: %s: %s", expressions, command.ProcessState, output)
 	}
 	return strings.TrimSuffix(value, "}"), nil

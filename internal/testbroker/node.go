@@ -134,7 +134,14 @@ func (n *Node) join(other *Node) error {
 			non_existing -> rabbit_mnesia:join_cluster('%[1]s', disc);
 			_ -> rabbit_db_cluster:join('%[1]s', disc)
 		end,
-		ok = rabbit:start().`, other.Name))
+		ok = rabbit:start(),
+		persistent_term:put(joined, true).`, other.Name))
+	// erl_call often gives up on this call, while the node carries it through.
+	for deadline := time.Now().Add(bootTimeout); err != nil && time.Now().Before(deadline); time.Sleep(pollInterval) {
+		if joined, _ := n.Eval("persistent_term:get(joined, false)."); joined == "true" {
+			return nil
+		}
+	}
 	return err
 }
 

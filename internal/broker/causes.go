@@ -23,10 +23,13 @@ func says(err error, code int, words string) bool {
 // IsDeleted reports whether a queue does not exist. One whose node is down is not found either.
 func IsDeleted(err error) bool { return says(err, amqp.NotFound, "no queue") }
 
+// IsMissingExchange reports whether an exchange does not exist.
+func IsMissingExchange(err error) bool { return says(err, amqp.NotFound, "no exchange") }
+
 // IsCutOff reports whether a request has failed because its connection, or the node of its queue, has gone.
 func IsCutOff(err error) bool {
 	if HasCode(err, amqp.NotFound) {
-		return !IsDeleted(err) && !says(err, amqp.NotFound, "no exchange")
+		return !IsDeleted(err) && !IsMissingExchange(err)
 	}
 	return HasCode(err, amqp.FrameError) || HasCode(err, amqp.ChannelError) || HasCode(err, amqp.ConnectionForced) ||
 		HasCode(err, amqp.InternalError) || errors.Is(err, ErrConsumerEnded) || errors.As(err, new(*net.OpError))

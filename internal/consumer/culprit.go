@@ -137,6 +137,7 @@ func (h *holds) hold(d *delivery, hold keylog.Hold) bool {
 		// The list may say that a parked culprit has been replayed.
 		unchanged := k.Hold == hold && hold.State != keylog.Parked
 		k.Hold = hold
+		h.awaitRetry(k)
 		h.interruptRelease(k)
 		if h.mu.Unlock(); unchanged {
 			return true

@@ -47,6 +47,7 @@ type heldKey struct {
 	lookedUp bool
 	// forwarded counts the followers that this session has sent there.
 	forwarded int
+	retry     awaitedRetry
 	// failed is set once the queue has failed a copy, and so may be discarded with the later ones. It needs no mu.
 	failed atomic.Bool
 
@@ -89,8 +90,10 @@ func (h *holds) load() (err error) {
 	return nil
 }
 
-// followList starts the releases that operators ask for, and ends the session if it finds that the keys have a successor.
+// followList starts the releases that operators ask for, reports late retries, and ends the session if it finds that the keys have a successor.
 func (h *holds) followList() {
+	check := time.NewTicker(retryCheckInterval)
+	defer check.Stop()
 	for {
 		changed := h.log.Changed()
 		if h.tenure.IsOver() {
@@ -104,6 +107,8 @@ func (h *holds) followList() {
 		h.mu.Unlock()
 		select {
 		case <-changed:
+		case <-check.C:
+			h.reportLateRetries()
 		case <-h.session.intake.Done():
 			return
 		}
@@ -113,6 +118,7 @@ func (h *holds) followList() {
 func (h *holds) add(hold keylog.Hold) *heldKey {
 	k := &heldKey{Hold: hold, digest: hold.Digest, queue: h.session.Queue.Held(hold.Digest)}
 	h.keys[hold.Digest] = k
+	h.awaitRetry(k)
 	return k
 }
 
@@ -121,7 +127,12 @@ func (h *holds) route(d *delivery) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch k := h.keys[d.job.Key]; {
-	case k == nil, d.holdID != "":
+	case k == nil:
+		h.session.admit(d)
+	case d.holdID != "":
+		if d.holdID == k.Message {
+			k.retry = awaitedRetry{}
+		}
 		h.session.admit(d)
 	case d.isOriginalOf(k):
 		d.holdID = k.Message

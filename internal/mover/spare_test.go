@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -23,6 +24,12 @@ type raced struct {
 }
 
 func newRaced(t *testing.T) raced {
+	r := newBound(t)
+	r.race(t)
+	return r
+}
+
+func newBound(t *testing.T) raced {
 	t.Parallel()
 	host := testbroker.NewVirtualHost(t)
 	if !host.AtLeast(4, 2) {
@@ -35,14 +42,17 @@ func newRaced(t *testing.T) raced {
 		to: topology.Parking(broker.Target{Exchange: "errors", RoutingKey: "error"}, "parked", false),
 	}
 	require.NoError(t, r.mover.declarer.Provide(t.Context(), r.to))
-
-	// The broker calls this function after it has found the exchange, and before it stores the binding.
-	_, err := host.Node.Eval(fmt.Sprintf(`
-		Exchange = rabbit_misc:r(<<%[1]q>>, exchange, <<"errors">>),
-		Binding = {binding, Exchange, <<"error">>, rabbit_misc:r(<<%[1]q>>, queue, <<"parked">>), []},
-		ok = rabbit_db_binding:create(Binding, fun(_, _) -> rabbit_exchange:delete(Exchange, false, <<"guest">>) end).`, host.VirtualHost))
-	require.NoError(t, err)
 	return r
+}
+
+func (r raced) race(t *testing.T) {
+	// The broker calls this function after it has found the exchange, and before it stores the binding.
+	_, err := r.Node.Eval(fmt.Sprintf(`
+		Exchange = rabbit_misc:r(<<%[1]q>>, exchange, <<%[2]q>>),
+		Binding = {binding, Exchange, <<%[3]q>>, rabbit_misc:r(<<%[1]q>>, queue, <<%[4]q>>), []},
+		ok = rabbit_db_binding:create(Binding, fun(_, _) -> rabbit_exchange:delete(Exchange, false, <<"guest">>) end).`,
+		r.VirtualHost.VirtualHost, r.to.Exchange, r.to.RoutingKey, r.to.Queue))
+	require.NoError(t, err)
 }
 
 // declareElsewhere is what another replica does, so that this one never finds the exchange missing.
@@ -71,6 +81,35 @@ func TestTheNextLineGetsPastABindingThatDoesNotRoute(t *testing.T) {
 		require.NoError(t, forward())
 	}
 	assert.Equal(t, 1, r.Depth(r.to.Queue))
+}
+
+func TestADeclarationGetsPastABindingThatDoesNotRoute(t *testing.T) {
+	r := newBound(t)
+	plan := topology.NewPlan(topology.Config{
+		Error:      topology.Destination{Exchange: "errors", RoutingKey: "error", Queue: "parked"},
+		DeadLetter: topology.Destination{Exchange: "dead", RoutingKey: "dead", Queue: "dead"}, RetryExchange: "retry",
+	}, topology.Work{Queue: "work"})
+	r.to = plan.Home()
+	r.DeclareQueue("work", nil)
+	// Only for an exclusive queue does the caller get to run the binding.
+	done := false
+	require.NoError(t, r.mover.declarer.Prepare(t.Context(), plan, topology.WorkQueue{
+		Exclusive: true, Build: func(*amqp.Channel, amqp.Table) error { return nil },
+		OnOwnChannel: func(ctx context.Context, work func(*amqp.Channel) error) error {
+			return r.mover.connection.Do(ctx, func(channel *amqp.Channel) error {
+				if !done && r.Try(func(c *amqp.Channel) error {
+					return c.ExchangeDeclarePassive("retry", "", false, false, false, false, nil)
+				}) == nil {
+					done = true
+					r.race(t)
+				}
+				return work(channel)
+			})
+		},
+	}))
+	require.True(t, done)
+	r.Publish(r.to.Exchange, r.to.RoutingKey, amqp.Publishing{})
+	assert.Equal(t, 1, r.Depth("work"))
 }
 
 // The broker dead-letters without a confirm, so no failed publish would lead to this repair.

@@ -57,7 +57,19 @@ func (d *Declarer) declare(ctx context.Context, e Endpoint, onBinder OnChannel) 
 	if err := d.declareExchange(ctx, e); err != nil {
 		return cannotDeclare(fmt.Sprintf("exchange %q", e.Exchange), err)
 	}
-	return cannotDeclare(fmt.Sprintf("the binding of queue %q to %s", e.Queue, e.Target), onBinder(ctx, e.bind))
+	err := onBinder(ctx, e.bindAndLookUp)
+	if broker.IsMissingExchange(err) {
+		err = d.bindAfterDeletion(ctx, e, onBinder)
+	}
+	return cannotDeclare(fmt.Sprintf("the binding of queue %q to %s", e.Queue, e.Target), err)
+}
+
+// bindAndLookUp notices an exchange that was deleted under the binding.
+func (e Endpoint) bindAndLookUp(channel *amqp.Channel) error {
+	if err := e.bind(channel); err != nil {
+		return err
+	}
+	return e.lookUpExchange(channel)
 }
 
 func (e Endpoint) bind(channel *amqp.Channel) error {

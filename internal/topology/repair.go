@@ -192,15 +192,11 @@ func (d *Declarer) repair(ctx context.Context, e Endpoint, started time.Time) er
 }
 
 // lookUpAndBind makes the binding again, since AMQP cannot ask whether one exists.
-// The exchange is looked up last, to notice one that was deleted under the binding.
 func (e Endpoint) lookUpAndBind(channel *amqp.Channel) error {
 	if err := e.lookUpQueue(channel); err != nil || e.Exchange == "" {
 		return err
 	}
-	if err := e.bind(channel); err != nil {
-		return err
-	}
-	return e.lookUpExchange(channel)
+	return e.bindAndLookUp(channel)
 }
 
 // checkExclusive is for the way to an exclusive queue, which no connection but its subscriber's can see or bind.

@@ -2,6 +2,7 @@ package topology
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -19,9 +20,20 @@ func (d *Declarer) BindSpare(ctx context.Context, e Endpoint) error {
 	if !d.mayDeclare || e.Exchange == "" {
 		return nil
 	}
-	return cannotDeclare(fmt.Sprintf("a spare binding of queue %q to %s", e.Queue, e.Target), d.ask(ctx, func(channel *amqp.Channel) error {
-		return channel.QueueBind(e.Queue, e.RoutingKey, e.Exchange, false, SpareArguments())
-	}))
+	return cannotDeclare(fmt.Sprintf("a spare binding of queue %q to %s", e.Queue, e.Target), d.ask(ctx, e.bindSpare))
+}
+
+func (e Endpoint) bindSpare(channel *amqp.Channel) error {
+	return channel.QueueBind(e.Queue, e.RoutingKey, e.Exchange, false, SpareArguments())
+}
+
+// bindAfterDeletion is for an exchange that has gone while e was being declared.
+func (d *Declarer) bindAfterDeletion(ctx context.Context, e Endpoint, onBinder OnChannel) error {
+	d.doubtBindingsOf(e.Exchange)
+	if err := d.declareExchange(ctx, e); err != nil {
+		return err
+	}
+	return onBinder(ctx, func(channel *amqp.Channel) error { return errors.Join(e.bind(channel), e.bindSpare(channel)) })
 }
 
 // doubtBindingsOf is for an exchange that was found missing. Any replica may have bound a queue to the exchange as it went,

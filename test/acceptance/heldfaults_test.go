@@ -127,3 +127,19 @@ func TestASuspectThatNeverComesBackIsReleasedByItsKey(t *testing.T) {
 	require.NoError(t, err)
 	f.awaitHeld()
 }
+
+func TestTheLogTellsOfAHeldKeyWhoseRetryIsGone(t *testing.T) {
+	testbroker.Slow(t)
+	f := on(t, spillways)
+	f.settings.DelayedRetry = []time.Duration{2 * time.Second}
+	wait := f.waitQueue("2s")
+	s := newBank(f, 10, "ann/0").open()
+	f.send(charge("ann", 0))
+	f.awaitHeld("ann")
+	f.finish(s)
+	testbroker.Eventually(t, "the retry is back", func() bool { return f.Depth(wait) == 0 && f.Depth(f.queue) == 1 })
+	f.Take(f.queue, 1)
+
+	newBank(f, 10).open()
+	f.awaitLogged("waits for a retry that has not come back")
+}

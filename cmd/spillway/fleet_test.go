@@ -23,7 +23,7 @@ func TestAnOperatorSeesAnOutageAndSteersTheFleet(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, nil)
 	run := func(args ...string) result { return o.run(append(args, "--wait", "1m")...) }
-	assert.Contains(t, run("status").stdout, "A service joins the fleet with the setting fleet.service.")
+	assert.Contains(t, run("status").stdout, "A running service joins the fleet with the setting fleet.service.")
 	for range 2 {
 		fleettest.StartReplica(t, o.Client, "led\x1b[2Jger", o.work, func(*message.Message) error { return middleware.Unavailable(errors.New("no route\nto \x1b[31mbank")) })
 	}

@@ -21,7 +21,8 @@ func (a *app) pauseCommand() *cobra.Command {
 		Use:   "pause QUEUE",
 		Short: "Stop every replica from taking a queue's messages",
 		Long: `Stop every replica from taking a queue's messages, also those that start later.
-Running calls finish, and no message is charged an attempt.` + waitsForReplicas,
+Running calls finish, and no message is charged an attempt.
+"spillway resume" ends the pause.` + waitsForReplicas,
 		Example: `  spillway pause orders --reason "database upgrade" --for 30m`,
 	}
 	addEnd(command, a.asOrder(command, (*fleet.Client).Pause))

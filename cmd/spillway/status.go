@@ -62,7 +62,7 @@ func (a *app) statusText(status fleet.Status, all bool) string {
 	heading := fmt.Sprintf("%s on %s.", readable.Counted(len(status.Replicas), "replica"), a.address())
 	switch {
 	case len(status.Replicas) == 0:
-		heading += " A service joins the fleet with the setting fleet.service."
+		heading += " A running service joins the fleet with the setting fleet.service."
 	case len(notices) == 0:
 		heading += " Nothing is wrong."
 	}

@@ -11,11 +11,18 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/health"
 	"github.com/spillway/spillway/internal/keylog"
 	"github.com/spillway/spillway/internal/lock"
 	"github.com/spillway/spillway/internal/scheduler"
 	"github.com/spillway/spillway/internal/topology"
+)
+
+// Under lazy-connect, a refusal fails the start only if it comes lazyTries times, lazyPause apart.
+const (
+	lazyTries = 3
+	lazyPause = 500 * time.Millisecond
 )
 
 // errStopping is no fault of the preset's while another subscription goes on.
@@ -74,12 +81,22 @@ func (f *feed) open(ctx context.Context) (*session, error) {
 	err := f.connection.Health()
 	if err == nil {
 		var first *session
-		if first, err = f.openFirst(ctx); !broker.IsUnanswered(err) && !broker.IsCutOff(err) {
+		if first, err = f.outlastRefusals(ctx); !broker.IsUnanswered(err) && !broker.IsCutOff(err) {
 			return first, err
 		}
 	}
 	f.noteFailure("Cannot start consuming yet", err)
 	return nil, nil
+}
+
+// outlastRefusals is openFirst for a cluster whose nodes are coming back. Such a node can answer from an outdated topology.
+func (f *feed) outlastRefusals(ctx context.Context) (*session, error) {
+	for try := 1; ; try++ {
+		first, err := f.openFirst(ctx)
+		if !broker.IsRefusal(err) || try == lazyTries || !flow.Sleep(lazyPause, ctx.Done()) {
+			return first, err
+		}
+	}
 }
 
 func (f *feed) openFirst(ctx context.Context) (*session, error) {

@@ -54,6 +54,39 @@ func TestALazyStartOutlivesACutAtAnyStep(t *testing.T) {
 	}
 }
 
+func TestALazyStartFailsOnlyOnARefusalThatLasts(t *testing.T) {
+	f := on(t, spillways)
+	f.settings.LazyConnect = true
+	refusal := &amqp091.Error{Code: amqp091.NotFound, Reason: "NOT_FOUND - no exchange 'events'"}
+	builder := &refusingBuilder{refusal: refusal}
+	f.config.TopologyBuilder = builder
+	builder.left.Store(1)
+	require.NoError(t, subscribeOnce(f))
+	builder.left.Store(100)
+	require.ErrorIs(t, subscribeOnce(f), refusal)
+}
+
+func subscribeOnce(f *fixture) error {
+	s := f.prepare()
+	defer s.subscriber.Close()
+	_, err := s.subscriber.Subscribe(f.t.Context(), f.topic)
+	return err
+}
+
+// refusingBuilder fails so many times.
+type refusingBuilder struct {
+	amqp.DefaultTopologyBuilder
+	refusal error
+	left    atomic.Int32
+}
+
+func (b *refusingBuilder) BuildTopology(channel *amqp091.Channel, queue, exchange string, config amqp.Config, logger watermill.LoggerAdapter) error {
+	if b.left.Add(-1) >= 0 {
+		return b.refusal
+	}
+	return b.DefaultTopologyBuilder.BuildTopology(channel, queue, exchange, config, logger)
+}
+
 func quickReconnects() *amqp.ReconnectConfig {
 	return &amqp.ReconnectConfig{BackoffInitialInterval: 10 * ms, BackoffMultiplier: 1, BackoffMaxInterval: 10 * ms}
 }

@@ -31,8 +31,9 @@ func IsCutOff(err error) bool {
 	if HasCode(err, amqp.NotFound) {
 		return !IsDeleted(err) && !IsMissingExchange(err)
 	}
-	return HasCode(err, amqp.FrameError) || HasCode(err, amqp.ChannelError) || HasCode(err, amqp.ConnectionForced) ||
-		HasCode(err, amqp.InternalError) || errors.Is(err, ErrConsumerEnded) || errors.As(err, new(*net.OpError))
+	// A node that has just started has yet to start its replica of a stream.
+	return says(err, amqp.PreconditionFailed, "running replica") || HasCode(err, amqp.FrameError) || HasCode(err, amqp.ChannelError) ||
+		HasCode(err, amqp.ConnectionForced) || HasCode(err, amqp.InternalError) || errors.Is(err, ErrConsumerEnded) || errors.As(err, new(*net.OpError))
 }
 
 // IsInExclusiveUse reports whether a consumer was refused because it or another one is exclusive.

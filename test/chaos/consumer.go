@@ -5,11 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/exec"
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/spillway/spillway/internal/flow"
 )
 
 // crashStatus is the exit status of a service that a message has killed. Such a service is started again at once.
@@ -38,20 +41,35 @@ type process struct {
 	ready  chan struct{}
 	vitals chan vitals
 
+	// failedStart is set before ready is closed, if mayFailStart is.
+	mayFailStart, failedStart bool
+
 	signalled bool
 	exited    chan struct{}
 	exitErr   error
 }
 
+// startTries is how often a start may fail in a row. Its exit code says so, and an orchestrator would try again.
+const startTries = 3
+
 // start returns when a new process has subscribed.
 func (c *consumer) start(ctx context.Context) error {
-	c.mu.Lock()
-	err := c.launch()
-	c.mu.Unlock()
-	if err == nil {
-		_, err = receive(ctx, c.process().ready, "the consumer to subscribe")
+	for try := 1; ; try++ {
+		c.mu.Lock()
+		err := c.launch()
+		p := c.current
+		if err == nil {
+			p.mayFailStart = try < startTries
+		}
+		c.mu.Unlock()
+		if err == nil {
+			_, err = receive(ctx, p.ready, "the consumer to subscribe")
+		}
+		if err != nil || !p.failedStart {
+			return err
+		}
+		log.Printf("a consumer has failed to start (%s), and is started again", p.command.ProcessState)
 	}
-	return err
 }
 
 func (c *consumer) process() *process {
@@ -123,6 +141,8 @@ func (c *consumer) follow(p *process, reports io.Reader) {
 		if err := c.launch(); err != nil {
 			c.abort(err)
 		}
+	case !p.signalled && p.mayFailStart && !flow.Closed(p.ready):
+		p.failedStart = true
 	case !p.signalled:
 		c.abort(fmt.Errorf("a consumer ended by itself (%s)", p.command.ProcessState))
 	}

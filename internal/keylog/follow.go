@@ -3,6 +3,7 @@ package keylog
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -20,7 +21,11 @@ const (
 	prefetch    = 1000
 	// maxChunk is the most entries that the broker stores together.
 	maxChunk = 65535
+	// quietCheck is how often a reading looks whether it is behind the stream.
+	quietCheck = 10 * time.Second
 )
+
+var errUpToDate = errors.New("the stream has no further entry")
 
 // reading is one pass over the stream from its first entry, on a channel of its own.
 type reading struct {
@@ -167,6 +172,7 @@ func (l *Log) adopt(t *table, seen []string) (released []Hold) {
 		}
 	}
 	l.table, l.trouble = t, nil
+	l.missedEntry.Store(false)
 	l.announce(seen...)
 	return released
 }
@@ -207,17 +213,43 @@ func (l *Log) follow(r *reading) {
 }
 
 func (l *Log) readOn(r *reading) error {
+	quiet := time.NewTicker(quietCheck)
+	defer quiet.Stop()
 	for {
-		d, err := r.next(l.open, nil)
+		d, err := r.next(l.open, quiet.C)
+		if errors.Is(err, broker.ErrTimeout) {
+			d, err = l.nextIfBehind(r)
+		}
+		if errors.Is(err, errUpToDate) {
+			continue
+		}
 		if err != nil {
 			return err
 		}
+		l.missedEntry.Store(false)
 		id, released := l.take(r, &d)
 		l.tellOfRelease(released)
 		l.mu.Lock()
 		l.announce(id)
 		l.mu.Unlock()
 	}
+}
+
+// nextIfBehind finds a reading that has stopped without a word, as one can after its node was cut off from the cluster.
+// It then cuts the connection too, since the next may reach another node.
+func (l *Log) nextIfBehind(r *reading) (amqp.Delivery, error) {
+	last, err := l.lastOffset(l.open)
+	if err != nil {
+		return amqp.Delivery{}, err
+	}
+	if missed := l.missedEntry.Swap(false); last <= r.table.offset && !missed {
+		return amqp.Delivery{}, errUpToDate
+	}
+	d, err := r.next(l.open, time.After(l.config.Connection.Timeout()))
+	if errors.Is(err, broker.ErrTimeout) {
+		r.link.Cut()
+	}
+	return d, err
 }
 
 func (l *Log) noteTrouble(err error) {
@@ -236,6 +268,7 @@ func (l *Log) await(ctx context.Context, signal <-chan struct{}) error {
 	case <-signal:
 		return nil
 	case <-time.After(l.config.Connection.Timeout()):
+		l.missedEntry.Store(true)
 		return cmp.Or(l.Health(), l.readError(broker.ErrTimeout))
 	case <-l.open.Done():
 		return l.readError(broker.ErrClosed)

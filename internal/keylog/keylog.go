@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -43,6 +44,8 @@ type Log struct {
 	open    context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	// missedEntry is set if an entry that is known to exist has not come, until any does.
+	missedEntry atomic.Bool
 
 	mu    sync.RWMutex
 	table *table

@@ -1,6 +1,7 @@
 package keylog
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -30,6 +31,8 @@ type fixture struct {
 	stream   topology.Endpoint
 	logger   *watermill.CaptureLoggerAdapter
 	released chan Hold
+	// timeout is that of the reading connections, if it is set.
+	timeout time.Duration
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -42,7 +45,7 @@ func newFixture(t *testing.T) *fixture {
 
 // open returns a Log that reads from url, and writes straight to the broker.
 func (f *fixture) open(url string) *Log {
-	reading := broker.NewConnection(broker.Config{URI: url, Timeout: testbroker.Patience}, "reading")
+	reading := broker.NewConnection(broker.Config{URI: url, Timeout: cmp.Or(f.timeout, testbroker.Patience)}, "reading")
 	writing := broker.NewConnection(broker.Config{URI: f.URL, Timeout: testbroker.Patience}, "writing")
 	f.t.Cleanup(reading.Close)
 	f.t.Cleanup(writing.Close)
@@ -240,4 +243,19 @@ func TestABusyStreamIsNeverReadAsEmpty(t *testing.T) {
 		})
 	}
 	readers.Wait()
+}
+
+func TestAReadingThatStopsWithoutAWordBeginsAgain(t *testing.T) {
+	testbroker.Slow(t)
+	t.Parallel()
+	node := testbroker.Private(t)
+	f := &fixture{Client: testbroker.Connect(t, node.URL()), t: t, logger: watermill.NewCaptureLogger(), timeout: 3 * time.Second}
+	f.stream = topology.NewPlan(topology.Config{}, topology.Work{Queue: "orders"}).KeyLog()
+	f.DeclareQueue(f.stream.Queue, f.stream.Arguments)
+	stalled := f.open(f.URL)
+	_, err := node.Eval("[_] = [sys:suspend(element(2, element(1, Consumer))) || Consumer <- ets:tab2list(consumer_created), is_process_alive(element(2, element(1, Consumer)))].")
+	require.NoError(t, err)
+
+	require.NoError(t, f.open(f.URL).Put(t.Context(), Hold{Digest: keyhash.Digest("ann"), State: Parked}))
+	testbroker.Eventually(t, "the stalled Log has the hold", func() bool { return stalled.Len() == 1 })
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
+	"github.com/spillway/spillway/internal/header"
 )
 
 const (
@@ -126,7 +128,17 @@ func (b *Bus) consume(ctx context.Context, s Stream, from any) (*Feed, error) {
 
 // Follow calls visit for each entry after an offset, as it is written. It returns why it has ended.
 // Once the broker has accepted the reader, it calls begun.
-func (b *Bus) Follow(ctx context.Context, s Stream, after int64, begun func(), visit func(amqp.Delivery)) error {
+func (b *Bus) Follow(ctx context.Context, s Stream, after int64, begun func(), visit func(amqp.Delivery)) (err error) {
+	for begun = sync.OnceFunc(begun); err == nil; {
+		after, err = b.followUntilQuiet(ctx, s, after, begun, visit)
+	}
+	return fmt.Errorf("cannot follow stream %q: %w", s.Name(b.prefix), err)
+}
+
+// quietLimit is how long one consumer is trusted to have nothing to deliver. After its node was cut off from the cluster, it can stop without a word.
+const quietLimit = 20 * time.Second
+
+func (b *Bus) followUntilQuiet(ctx context.Context, s Stream, after int64, begun func(), visit func(amqp.Delivery)) (last int64, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	feed, err := b.consume(ctx, s, after+1)
@@ -137,16 +149,17 @@ func (b *Bus) Follow(ctx context.Context, s Stream, after int64, begun func(), v
 		select {
 		case d, ok := <-feed.Deliveries:
 			if !ok {
-				err = feed.Err()
-				break
+				return after, feed.Err()
 			}
-			if d.Type != (mark{}).Type() {
+			if after, _ = d.Headers[header.StreamOffset].(int64); d.Type != (mark{}).Type() {
 				visit(d)
 			}
 			err = feed.link.BoundedBy(ctx, func() error { return d.Ack(false) })
+		case <-time.After(quietLimit):
+			return after, nil
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
 	}
-	return fmt.Errorf("cannot follow stream %q: %w", s.Name(b.prefix), err)
+	return after, err
 }

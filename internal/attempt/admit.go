@@ -77,10 +77,17 @@ func (s *State) evidenceOf(err error) scheduler.Evidence {
 func (s *State) Wait(d time.Duration) bool { return s.backOff(d, scheduler.BeforeRequeue) }
 
 func (s *State) backOff(d time.Duration, kind scheduler.Backoff) bool {
+	s.beforeWait()
 	if d > 0 && (s.Job == nil || !s.Job.BackOff(s.Context(), s.Stopping, d, kind)) {
 		s.sleep(d)
 	}
 	return !s.ShuttingDown()
+}
+
+func (s *State) beforeWait() {
+	if s.BeforeWait != nil {
+		s.BeforeWait()
+	}
 }
 
 // sleep is the wait of a message that the scheduler does not have.

@@ -65,6 +65,7 @@ func (r *Round) Run(s *State, try Try) (produced []*message.Message, err error) 
 			s.finishSpan(Event{Outcome: recoverer.Paused, Attempts: s.Attempts, Err: err})
 			s.Attempts = attempts // Middleware inside may have added its own.
 			s.InRound--
+			s.beforeWait()
 			if ruling == scheduler.MakeWay {
 				return nil, errors.Join(ErrFailedProbe, err)
 			}

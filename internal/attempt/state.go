@@ -36,6 +36,8 @@ type State struct {
 	Job *scheduler.Job
 	// Capacity is how many messages can be with the handler at once, or 0 if that is unknown.
 	Capacity int
+	// BeforeWait, if set, is called before the message gives up its slot to wait, and so lets others run.
+	BeforeWait func()
 	// IsUnavailable, if set, is the outage classifier that the attempt's error will meet.
 	IsUnavailable func(error) bool
 
@@ -80,7 +82,7 @@ func Nested(outer *State, msg *message.Message, reporter *Reporter) (_ *State, f
 		return s, func() {}
 	}
 	s.Attempts, s.FirstFailedAt, s.Owner = outer.Attempts, outer.FirstFailedAt, outer.Owner
-	s.IsUnavailable = outer.IsUnavailable
+	s.IsUnavailable, s.BeforeWait = outer.IsUnavailable, outer.BeforeWait
 	s.Stopping, s.Job, s.Capacity, s.Clock = outer.Stopping, outer.Job, outer.Capacity, outer.Clock
 	s.withinCall = outer.Owner != nil
 	s.Begin(msg.Context(), msg)
@@ -102,7 +104,8 @@ func (s *State) ShuttingDown() bool { return flow.Closed(s.Stopping) || flow.Can
 func (s *State) Detached() *State {
 	next := &State{
 		Attempts: s.Attempts, InRound: s.InRound, FirstFailedAt: s.FirstFailedAt,
-		Stopping: s.Stopping, Job: s.Job, Clock: s.Clock, Reporter: s.Reporter, Owner: s.Owner, endSpan: s.endSpan, detached: true,
+		Stopping: s.Stopping, Job: s.Job, Clock: s.Clock, Reporter: s.Reporter, Owner: s.Owner, BeforeWait: s.BeforeWait,
+		endSpan: s.endSpan, detached: true,
 	}
 	ctx, msg := context.WithoutCancel(s.scope.Context), s.Message
 	// An early ack is no reason to give up on the message's outputs.

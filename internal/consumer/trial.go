@@ -53,9 +53,11 @@ func (h *holds) try(d *delivery) (survived func()) {
 		d.Fault, d.Message = crashFault(trial.Crashes), nil
 		listed.Store(true)
 	}
-	// Until then the message may be waiting for a pause to end, while others run.
-	d.BeforeCall = sync.OnceFunc(func() {
-		listed.Store(true)
+	// While the message waits, for a pause to end or for its next attempt, a crash is another message's.
+	d.BeforeCall = func() {
+		if listed.Swap(true) {
+			return
+		}
 		if lasted, isDue := n.trials.note(time.Now()); isDue {
 			n.Logger.Error("Messages wait while redelivered ones run alone under the crash limit",
 				fmt.Errorf("that has gone on for %s", lasted.Round(time.Second)), nil)
@@ -63,9 +65,9 @@ func (h *holds) try(d *delivery) (survived func()) {
 		if err := h.log.Put(n.alive, trial); err != nil {
 			n.Logger.Error("A redelivered message runs without the crash limit", err, fieldsOf(trial))
 		}
-	})
-	return func() {
-		if !listed.Load() {
+	}
+	d.BeforeWait = func() {
+		if !listed.Swap(false) {
 			return
 		}
 		// This is written after a loss too, which is no crash.
@@ -73,6 +75,7 @@ func (h *holds) try(d *delivery) (survived func()) {
 			n.Logger.Error("A message that has survived its run alone may be charged a crash", err, fieldsOf(trial))
 		}
 	}
+	return d.BeforeWait
 }
 
 func crashFault(crashes int) error {

@@ -43,8 +43,9 @@ type Delivery struct {
 	// BeforeCall, if set, is called when the scheduler has allowed a call of the handler.
 	BeforeCall func()
 	// These go to attempt.State, which explains them.
-	Stopping <-chan struct{}
-	Capacity int
+	Stopping   <-chan struct{}
+	Capacity   int
+	BeforeWait func()
 
 	// Trace is set by the policy's Tracer, at each attempt.
 	Trace atomic.Pointer[Trace]
@@ -156,7 +157,7 @@ func (p *Pipeline) claim(msg *message.Message) *Delivery {
 
 	s := &d.state
 	s.Stopping, s.Job, s.Capacity = d.Stopping, d.Job, d.Capacity
-	s.Clock, s.Reporter, s.Owner = p.config.Clock, h.reporter, d
+	s.Clock, s.Reporter, s.Owner, s.BeforeWait = p.config.Clock, h.reporter, d, d.BeforeWait
 	s.CanMakeWay, s.IsUnavailable = d.Queue.CanWait() || d.Queue.Ordered, h.IsUnavailable
 	if limit := h.calls.MaxCalls; limit > 0 {
 		s.Capacity = min(cmp.Or(s.Capacity, limit), limit)

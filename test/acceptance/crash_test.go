@@ -57,6 +57,9 @@ func runCrashingConsumer(encoded string) {
 			<-time.After(20 * time.Millisecond) // so that others run beside it
 			syscall.Exit(crashCode)
 		}
+		if strings.HasPrefix(msg.UUID, "flaky") && middleware.AttemptFromCtx(msg.Context()) == 1 {
+			return errDown
+		}
 		<-time.After(2 * time.Millisecond)
 		_, err := fmt.Println(msg.UUID)
 		return err

@@ -3,6 +3,7 @@ package acceptance
 import (
 	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -142,4 +143,25 @@ func TestTheLogTellsOfAHeldKeyWhoseRetryIsGone(t *testing.T) {
 
 	newBank(f, 10).open()
 	f.awaitLogged("waits for a retry that has not come back")
+}
+
+func TestASuspectThatWaitsForItsNextAttemptIsNotChargedAnothersCrash(t *testing.T) {
+	f := on(t, spillways)
+	newBank(f, 10)
+	f.settings.CrashLimit, f.settings.Retry.InitialInterval = 2, 2*time.Second
+	require.NoError(t, f.initialize())
+	f.send(charge("flaky", 0), charge("guilty", 0))
+
+	var handled ledger
+	done := make(chan struct{})
+	var children sync.WaitGroup
+	defer children.Wait()
+	defer close(done)
+	children.Go(func() {
+		for crashed := true; crashed; {
+			crashed = f.runChild(&handled, done)
+		}
+	})
+	testbroker.Eventually(t, "both have an outcome", func() bool { return handled.count()+f.Depth(f.errorQueue) == 2 })
+	assert.Equal(t, []string{"guilty/0"}, bodiesOf(f.Take(f.errorQueue, f.Depth(f.errorQueue))))
 }

@@ -2,16 +2,12 @@ package acceptance
 
 import (
 	"os"
-	"os/exec"
-	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	amqpv3 "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/preset"
@@ -109,9 +105,6 @@ func onEachVirtualHost(t *testing.T, drivers []driver, test func(*testing.T, *fi
 	}
 }
 
-// noRaceReports turns the race detector's reports off in a child process, and its second of sleep at exit.
-const noRaceReports = "report_bugs=0 atexit_sleep_ms=0"
-
 // onEachReconnecting runs a test that costs the subscriber its connection, which goes through the proxy.
 // Watermill's subscriber has a data race of its own when it reconnects, so its turn is taken by a child process.
 func onEachReconnecting(t *testing.T, drivers []driver, test func(*testing.T, *fixture, *testbroker.Proxy)) {
@@ -119,8 +112,8 @@ func onEachReconnecting(t *testing.T, drivers []driver, test func(*testing.T, *f
 	for _, d := range drivers {
 		t.Run(d.name, func(t *testing.T) {
 			f := on(t, d)
-			if !d.own && os.Getenv("GORACE") != noRaceReports {
-				runInChildProcess(t, "GORACE="+noRaceReports, "AMQP_URL="+f.URL)
+			if !d.own && os.Getenv("GORACE") != testbroker.NoRaceReports {
+				testbroker.RunInChildProcess(t, "GORACE="+testbroker.NoRaceReports, "AMQP_URL="+f.URL)
 				return
 			}
 			proxy := testbroker.NewProxy(t, f.URL)
@@ -128,13 +121,4 @@ func onEachReconnecting(t *testing.T, drivers []driver, test func(*testing.T, *f
 			test(t, f, proxy)
 		})
 	}
-}
-
-func runInChildProcess(t *testing.T, env ...string) {
-	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=5m", "-test.run="+only)
-	child.Env = append(os.Environ(), env...)
-	output, err := child.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	require.Contains(t, string(output), "--- PASS: "+t.Name())
 }

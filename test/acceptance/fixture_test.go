@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 	}
 	log.SetOutput(io.Discard) // Watermill's conformance suite logs so much that it would bury a failure.
 	var leaks []goleak.Option
-	if os.Getenv("GORACE") == noRaceReports {
+	if os.Getenv("GORACE") == testbroker.NoRaceReports {
 		// Watermill's subscriber leaves this behind if it is closed while it reconnects.
 		leaks = append(leaks, goleak.IgnoreTopFunction("github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp.(*ConnectionWrapper).handleConnectionClose"))
 	}

@@ -278,8 +278,8 @@ func TestLoginsThatExpireOrAreLimited(t *testing.T) {
 func TestWatermillsSubscriberConsumesAgainAfterItsTokenHasExpired(t *testing.T) {
 	testbroker.Slow(t)
 	t.Parallel()
-	if os.Getenv("GORACE") != noRaceReports {
-		runInChildProcess(t, "GORACE="+noRaceReports)
+	if os.Getenv("GORACE") != testbroker.NoRaceReports {
+		testbroker.RunInChildProcess(t, "GORACE="+testbroker.NoRaceReports)
 		return
 	}
 	node, issuer := testbroker.PrivateWithTokens(t)

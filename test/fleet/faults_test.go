@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -111,6 +112,10 @@ func TestMalformedAndOversizedMessagesAreIgnoredAndLogged(t *testing.T) {
 
 func TestAnOrderGivenDuringALostConnectionIsReadBeforeConsumingResumes(t *testing.T) {
 	onBothSubscribers(t, func(t *testing.T, s *service) {
+		if s.isStock && os.Getenv("GORACE") != testbroker.NoRaceReports {
+			testbroker.RunInChildProcess(t, "GORACE="+testbroker.NoRaceReports, "AMQP_URL="+s.URL)
+			return
+		}
 		s.startReplicas(1)
 		proxy := testbroker.NewProxy(t, s.URL)
 		s.config.Connection.AmqpURI = proxy.URL

@@ -15,7 +15,6 @@ import (
 	"github.com/spillway/spillway/inbox"
 	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/preset"
-	"github.com/spillway/spillway/recoverer"
 )
 
 func chargeAll(ctx context.Context, msgs []*message.Message) error {
@@ -52,7 +51,7 @@ func failsOneOfABatch(fail func(culprit *message.Message) error) func(*fixture) 
 			}
 			return err
 		}))
-		w.await(recoverer.Handled, 14)
+		w.awaitHandled(14)
 		for _, parked := range w.broker.Take(w.Topology.Error.Queue, 2) {
 			require.Equal(w, "order-3", string(parked.Body))
 		}
@@ -126,7 +125,7 @@ func TestBatch(t *testing.T) {
 				}
 				return failed
 			}))
-			w.await(recoverer.Handled, 7)
+			w.awaitHandled(7)
 			w.requireChargedOnce(7)
 		}),
 

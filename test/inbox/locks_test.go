@@ -17,7 +17,6 @@ import (
 	"github.com/spillway/spillway/inbox"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/middleware"
-	"github.com/spillway/spillway/recoverer"
 )
 
 const waitsForLock = "A message waits for a lock in the database"
@@ -90,9 +89,9 @@ func TestWaitingCostsNoAttempt(t *testing.T) {
 			w.settings.Concurrency, w.settings.Prefetch = 4, 0
 			w.broker.Publish("", w.Orders, orders(100, 1)...)
 			w.serve(chargeOnly)
-			w.await(recoverer.Handled, 96)
+			w.awaitHandled(96)
 			release()
-			w.await(recoverer.Handled, 100)
+			w.awaitHandled(100)
 			w.requireChargedOnce(100)
 		}),
 

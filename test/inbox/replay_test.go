@@ -14,7 +14,6 @@ import (
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/outbox"
-	"github.com/spillway/spillway/recoverer"
 )
 
 // replay sends a parked message back with the headers that a replay gives it.
@@ -43,7 +42,7 @@ func (w *watched) requireOwnCopyIsParked(putOff message.HandlerFunc) {
 		w.replay(parked, false)
 	}
 	w.replay(parked, false)
-	w.await(recoverer.Handled, 4)
+	w.awaitHandled(4)
 	w.requireCharges(1)
 }
 

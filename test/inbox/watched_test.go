@@ -68,19 +68,19 @@ func (w *watched) serve(h message.HandlerFunc) {
 	w.runRouter(router)
 }
 
-func (w *watched) await(outcome recoverer.Outcome, n int) {
+func (w *watched) awaitHandled(n int) {
 	w.Helper()
-	testbroker.Eventually(w, fmt.Sprint(n, " are ", outcome), func() bool {
+	testbroker.Eventually(w, fmt.Sprint(n, " are handled"), func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		return w.events[outcome] >= n
+		return w.events[recoverer.Handled] >= n
 	})
 }
 
 // requireOnlyHandled waits for n messages, and requires that none was charged an attempt or paused the handler.
 func (w *watched) requireOnlyHandled(n int) {
 	w.Helper()
-	w.await(recoverer.Handled, n)
+	w.awaitHandled(n)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	require.Equal(w, map[recoverer.Outcome]int{recoverer.Handled: n}, w.events, "%v", w.errs)

@@ -66,9 +66,12 @@ func (s *Server) install() (err error) {
 
 // Start boots the server with the data that it had, and returns when it accepts connections.
 func (s *Server) Start() error {
-	// A killed server leaves this behind, and would not start again while anything has that process ID.
-	if err := os.RemoveAll(filepath.Join(s.dir, s.engine.pidFile)); err != nil {
-		return err
+	// A killed server leaves these behind, and would not start again while anything has the process ID in them.
+	socketLocks, _ := filepath.Glob(filepath.Join(s.dir, "*.lock")) // The pattern is valid.
+	for _, file := range append(socketLocks, filepath.Join(s.dir, s.engine.pidFile)) {
+		if err := os.RemoveAll(file); err != nil {
+			return err
+		}
 	}
 	log := filepath.Join(s.dir, "server.log")
 	var err error

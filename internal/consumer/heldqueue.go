@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
@@ -65,7 +66,9 @@ func (h *holds) clearUnproven(k *heldKey) error {
 func (h *holds) discardIfUnproven(k *heldKey, cause error) {
 	// On a cluster, a new queue is unroutable until every node has heard of it.
 	if h.isUnproven(k) && !errors.Is(cause, broker.ErrUnroutable) {
-		_ = h.deleteQueue(k) // If it is left, it fails the next try too.
+		if err := h.deleteQueue(k); err != nil && h.session.alive.Err() == nil {
+			h.session.Logger.Error("A held key's queue has never worked, and cannot be replaced yet", err, watermill.LogFields{"queue": k.queue.Queue})
+		}
 	}
 }
 

@@ -111,26 +111,35 @@ func (h *holds) runFollowers(ctx context.Context, k *heldKey) bool {
 	}
 }
 
+// awaitMarker returns when a marker has had its turn, and is confirmed. The broker can deliver it first,
+// and a confirm that came during the queue's deletion would clear the entry that calls the queue unproven.
 func (h *holds) awaitMarker(ctx context.Context, k *heldKey, passed <-chan string) bool {
 	token, again := rand.Text(), time.After(0)
-	for {
+	var confirmed chan struct{}
+	for hasPassed := false; !hasPassed || confirmed != nil; {
 		select {
 		case <-again:
-			h.mu.Lock()
-			if ctx.Err() == nil {
-				k.Markers++
-				h.send(parcel{k, func(line *mover.Line, done func(error)) { line.Mark(token, k.queue, done) }, func() {}})
-			}
-			h.mu.Unlock()
-			again = time.After(markerPatience)
+			confirmed, again = h.sendMarker(ctx, k, token), time.After(markerPatience)
 		case seen := <-passed:
-			if seen == token {
-				return ctx.Err() == nil
-			}
+			hasPassed = hasPassed || seen == token
+		case <-confirmed:
+			confirmed = nil
 		case <-ctx.Done():
 			return false
 		}
 	}
+	return ctx.Err() == nil
+}
+
+func (h *holds) sendMarker(ctx context.Context, k *heldKey, token string) (confirmed chan struct{}) {
+	confirmed = make(chan struct{})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if ctx.Err() == nil {
+		k.Markers++
+		h.send(parcel{k, func(line *mover.Line, done func(error)) { line.Mark(token, k.queue, done) }, func() { close(confirmed) }})
+	}
+	return confirmed
 }
 
 // pass is a marker's turn.

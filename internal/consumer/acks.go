@@ -32,7 +32,9 @@ type acks struct {
 	mu sync.Mutex
 	// open holds the delivery tags with no verdict, ascending.
 	open []uint64
-	due  []dueAck
+	// latest is the tag of the latest delivery.
+	latest uint64
+	due    []dueAck
 	// fresh counts the acks since the last flush.
 	fresh int
 	timer *time.Timer
@@ -55,7 +57,7 @@ func newAcks(wire amqp.Acknowledger, prefetch int) *acks {
 func (a *acks) track(tag uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.open = append(a.open, tag)
+	a.open, a.latest = append(a.open, tag), tag
 }
 
 func (a *acks) ack(tag uint64) {
@@ -141,6 +143,12 @@ func (a *acks) takeDue(patience time.Duration) (covered, single []uint64) {
 		a.timer.Reset(patience - now.Sub(a.due[0].since))
 	}
 	return covered, single
+}
+
+func (a *acks) latestTag() uint64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.latest
 }
 
 func (a *acks) unsettled() int {

@@ -22,6 +22,7 @@ func (n *session) consume() error {
 		n.busy.Go(n.suspects.run)
 	}
 	n.busy.Go(n.watchConsumers)
+	n.busy.Go(n.watchStarvation)
 	n.awaitResize()
 	for _, job := range n.source.Stop() {
 		if d, ok := job.Carrier.(*delivery); ok {

@@ -96,16 +96,21 @@ func (c cluster) leaderOf(queue string) (*testbroker.Node, error) {
 
 // checkEmpty returns an error if any queue but the excepted ones holds a message, delivered or not.
 func (c cluster) checkEmpty(except ...string) error {
-	// A queue that is down has no number, and so is listed too.
-	full, err := c[0].Eval(fmt.Sprintf(`
-		Except = string:split(%q, " ", all),
-		[{binary_to_list(Name), Depth} ||
-			[{name, {resource, _, _, Name}}, {messages, Depth}] <- rabbit_amqqueue:info_all(<<"/">>, [name, messages]),
-			Depth =/= 0, not lists:member(binary_to_list(Name), Except)].`, strings.Join(except, " ")))
-	if err == nil && full != "[]" {
-		return fmt.Errorf("these hold messages: %s", full)
+	// A queue that is down has no number, and so is listed too. Only its leader's node counts a quorum queue.
+	for _, node := range c {
+		full, err := node.Eval(fmt.Sprintf(`
+			Except = string:split(%q, " ", all),
+			[{binary_to_list(Name), Depth} ||
+				[{name, {resource, _, _, Name}}, {messages, Depth}] <- rabbit_amqqueue:info_all(<<"/">>, [name, messages]),
+				Depth =/= 0, not lists:member(binary_to_list(Name), Except)].`, strings.Join(except, " ")))
+		if err != nil {
+			return err
+		}
+		if full != "[]" {
+			return fmt.Errorf("these hold messages: %s", full)
+		}
 	}
-	return err
+	return nil
 }
 
 func (c cluster) channels() (int, error) {

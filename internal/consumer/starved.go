@@ -1,0 +1,36 @@
+package consumer
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spillway/spillway/internal/flow"
+)
+
+// starvedInterval is the time between looks at an idle session's queue. The session ends at the third look in a row that finds it starved.
+const starvedInterval, starvedLooks = 4 * time.Second, 3
+
+var errStarved = errors.New("the queue has messages, and the broker sends none to its only consumer")
+
+// watchStarvation ends a session that the broker has stopped serving without a word, as it can after a partition of the cluster.
+// Only the holder of a queue's lock knows that no other consumer is served in its place.
+func (n *session) watchStarvation() {
+	if !n.isLocked() {
+		return
+	}
+	var latest uint64
+	for looks := 0; flow.Sleep(starvedInterval, n.intake.Done()); {
+		previous := latest
+		if latest = n.acks.latestTag(); latest != previous || n.acks.unsettled() > 0 || !n.isOnlyConsumerOfBacklog() {
+			looks = 0
+		} else if looks++; looks == starvedLooks {
+			n.lose(errStarved)
+			n.link.Cut() // The next connection may reach another node.
+		}
+	}
+}
+
+func (n *session) isOnlyConsumerOfBacklog() bool {
+	queue, err := n.count(n.intake)
+	return err == nil && queue.Messages > 0 && queue.Consumers <= 1
+}

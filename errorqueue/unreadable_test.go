@@ -52,7 +52,7 @@ func TestAHeaderThatTheClientCannotReadHidesNoMessage(t *testing.T) {
 
 			messages := s.list(all)
 			require.Equal(t, []string{"odd", "behind"}, s.bodies(all))
-			if name == "type L" && s.AtLeast(4, 0) && messages[0].UnreadableHeaders == nil {
+			if name == "type L" && s.AtLeast(3, 13) && messages[0].UnreadableHeaders == nil {
 				assert.Equal(t, value, messages[0].Delivery.Headers["odd"], "the broker has converted it")
 				return
 			}

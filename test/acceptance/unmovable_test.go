@@ -51,7 +51,7 @@ func TestAHeaderThatTheClientCannotReadIsReportedWithAWayOutThatWorks(t *testing
 	for name, value := range map[string]any{"long array": make([]any, 9000), "deep table": deep, "type L": int64(7)} {
 		t.Run(name, func(t *testing.T) {
 			onEachReconnecting(t, bothSubscribers, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
-				if name == "type L" && f.AtLeast(4, 0) {
+				if name == "type L" && f.AtLeast(3, 13) {
 					return // This broker converts it.
 				}
 				f.settings.Prefetch = 10

@@ -126,31 +126,18 @@ func StartClusterWithPlugins(size int, plugins []string, config ...string) (node
 
 // join does what stop_app, join_cluster and start_app do, without three starts of rabbitmqctl.
 func (n *Node) join(other *Node) error {
-	// erl_call often loses its connection during a join, so the join runs by itself and leaves its result.
+	// The boot goes on for a moment after await_startup, and a stop in that moment halts the node.
 	_, err := n.Eval(fmt.Sprintf(`
 		ok = rabbit:await_startup(),
 		ok = rpc:call('%[1]s', rabbit, await_startup, []),
-		spawn(fun() -> persistent_term:put(joined, catch begin
-			ok = rabbit:stop(),
-			ok = case code:which(rabbit_db_cluster) of
-				non_existing -> rabbit_mnesia:join_cluster('%[1]s', disc);
-				_ -> rabbit_db_cluster:join('%[1]s', disc)
-			end,
-			rabbit:start()
-		end) end).`, other.Name))
-	if err != nil {
-		return err
-	}
-	var result string
-	for deadline := time.Now().Add(bootTimeout); time.Now().Before(deadline); time.Sleep(pollInterval) {
-		if result, err = n.Eval("persistent_term:get(joined, pending)."); err == nil && result != "pending" {
-			break
-		}
-	}
-	if result != "ok" {
-		return errors.Join(fmt.Errorf("the join of node %s ended as %q", n.Name, result), err)
-	}
-	return nil
+		(fun Booted() -> init:get_status() =:= {started, started} orelse begin timer:sleep(20), Booted() end end)(),
+		ok = rabbit:stop(),
+		ok = case code:which(rabbit_db_cluster) of
+			non_existing -> rabbit_mnesia:join_cluster('%[1]s', disc);
+			_ -> rabbit_db_cluster:join('%[1]s', disc)
+		end,
+		ok = rabbit:start().`, other.Name))
+	return err
 }
 
 func newNode(script, name string, epmdPort int) (*Node, error) {

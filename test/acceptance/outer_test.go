@@ -88,6 +88,9 @@ func TestAContextThatOuterMiddlewareHasEndedNeitherSpinsNorUsesUpTheDeliveryLimi
 
 func TestTheLogTellsOfOuterFailuresOnAQueueThatWatermillsSubscriberDoesNotName(t *testing.T) {
 	f := on(t, watermills)
+	if f.AtLeast(4, 3) {
+		t.Skip("From RabbitMQ 4.3 on, a nack does not count toward the delivery limit.")
+	}
 	f.settings.Topology.QueueType = "quorum"
 	f.outside = append(f.outside, func(message.HandlerFunc) message.HandlerFunc {
 		return func(*message.Message) ([]*message.Message, error) { return nil, errDown }

@@ -249,6 +249,8 @@ func TestAPauseHoldsThroughAKilledBrokerAndIsReadInAMemoryAlarm(t *testing.T) {
 	s.send(s.work, 40)
 	time.Sleep(8 * time.Second) // A broker that is killed right after declaring a replicated queue can leave it broken.
 
+	// A status can sit out its whole wait here, and must leave time for the next.
+	s.operator = s.newOperator(15 * time.Second)
 	node.Kill()
 	first.stop() // It would store the order again.
 	require.NoError(t, node.Start())

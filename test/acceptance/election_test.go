@@ -12,11 +12,10 @@ import (
 // A quorum queue that is electing a leader refuses messages for a moment, just as one that is full for a moment does.
 
 func (f *fixture) declareFullForNow(queue string) (makeRoom func()) {
-	f.DeclareQueue(queue, table{"x-queue-type": "classic", "x-max-length": 1, "x-overflow": "reject-publish"})
-	f.Publish("", queue, order("earlier"))
+	empty := f.declareFilled(queue, 1)
 	return func() {
 		f.awaitLogged("refused a message")
-		f.Take(queue, 1)
+		empty()
 	}
 }
 

@@ -331,3 +331,11 @@ func (f *fixture) logged(text string) (lines []string) {
 func (f *fixture) declareFull(queue string) {
 	f.DeclareQueue(queue, table{"x-queue-type": "classic", "x-max-length": 0, "x-overflow": "reject-publish"})
 }
+
+// declareFilled is declareFull for a queue that is to take so many messages later.
+// Deleting a full queue is no way to make room: the broker confirms, and drops, what arrives during the deletion.
+func (f *fixture) declareFilled(queue string, length int) (empty func()) {
+	f.DeclareQueue(queue, table{"x-queue-type": "classic", "x-max-length": length, "x-overflow": "reject-publish"})
+	f.Publish("", queue, slices.Repeat([]amqp091.Publishing{order("earlier")}, length)...)
+	return func() { f.Take(queue, length) }
+}

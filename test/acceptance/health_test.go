@@ -145,14 +145,13 @@ func TestHealthNamesALostConnectionUntilItIsBack(t *testing.T) {
 
 func TestHealthNamesAMessageThatCannotBeParkedUntilItIs(t *testing.T) {
 	onEachSubscriber(t, func(_ *testing.T, f *fixture) {
-		f.declareFull(f.errorQueue)
+		empty := f.declareFilled(f.errorQueue, 1)
 		f.declareFull(f.deadQueue)
 		s := f.start(fail)
 		f.send(amqp091.Publishing{MessageId: "stuck"})
 		s.awaitIllness(f.queue, `"stuck"`, "cannot be parked", "full")
 
-		f.DeleteQueue(f.errorQueue)
-		f.DeclareQueue(f.errorQueue, table{"x-queue-type": "classic"})
+		empty()
 		f.await(recoverer.Republished, 1)
 		s.awaitAnswer("no message is stuck", func(err error) bool { return err == nil || !strings.Contains(err.Error(), "stuck") })
 	})

@@ -28,12 +28,12 @@ func TestFollowersThatCannotBePutAsideUseUpNoDeliveryLimit(t *testing.T) {
 	f.send(charge("ann", 0))
 	f.awaitHeld("ann")
 
-	f.declareFull(f.followers("ann"))
+	empty := f.declareFilled(f.followers("ann"), 10)
 	f.send(history("ann", 1, 4)...)
 	s.awaitIllness("cannot be put aside")
 	assert.Never(t, func() bool { return len(f.logged("cannot be put aside")) > 1 }, time.Second, pause, "consuming has started over")
 
-	f.DeleteQueue(f.followers("ann"))
+	empty()
 	f.awaitFollowers("ann", 3)
 	b.broken.Clear()
 	f.replayAll(f.errorQueue)

@@ -26,13 +26,19 @@ type claim struct {
 	id string
 }
 
-func holdIDOf(raw *amqp091.Delivery) string { return header.String(raw.Headers[header.Hold]) }
+// holdIDOf is empty for a message that has held no key in this queue.
+func (q *queue) holdIDOf(raw *amqp091.Delivery) string {
+	if header.String(raw.Headers[header.HeldIn]) != q.Plan.Queue {
+		return ""
+	}
+	return header.String(raw.Headers[header.Hold])
+}
 
 // offerHold lets a message hold its key, unless the key has gone on without it.
 func (q *queue) offerHold(d *delivery) {
 	q.broker.mu.Lock()
 	defer q.broker.mu.Unlock()
-	switch id, held := holdIDOf(&d.Raw), q.holds[d.job.Key]; {
+	switch id, held := q.holdIDOf(&d.Raw), q.holds[d.job.Key]; {
 	case q.Plan.HoldKeys == 0 || d.job.Key == "":
 	case id == "":
 		d.Hold = claim{d, rand.Text()}
@@ -57,15 +63,15 @@ func (c claim) CheckLimit() error {
 	return nil
 }
 
-func (c claim) Reserve(ordered bool) error {
-	if ordered {
+func (c claim) Reserve(pastLimit bool) error {
+	if pastLimit {
 		return nil
 	}
 	return c.CheckLimit()
 }
 
-func (c claim) Mark(headers amqp091.Table) {
-	headers[header.HeldKey], headers[header.Hold] = c.job.Key, c.id
+func (c claim) Mark() header.HoldMark {
+	return header.HoldMark{Queue: c.from.Plan.Queue, Digest: c.job.Key, ID: c.id}
 }
 
 func (c claim) Moved(string, bool) {
@@ -78,7 +84,7 @@ func (c claim) Moved(string, bool) {
 
 // putAside reports whether a message that has arrived is the follower of a held key, and keeps it if it is.
 func (q *queue) putAside(d *delivery) bool {
-	if holdIDOf(&d.Raw) != "" {
+	if q.holdIDOf(&d.Raw) != "" {
 		d.job.Key, d.job.Ahead = header.String(d.Raw.Headers[header.HeldKey]), true
 		return false
 	}

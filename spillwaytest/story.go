@@ -150,7 +150,7 @@ func (s *Story) replay(uuid string, edit func(*amqp091.Delivery)) {
 		copied, _ := wire.Copy(parked.raw, frameSize, func(headers amqp091.Table) { header.ResetBudget(headers) })
 		raw := amqp091.Delivery{RoutingKey: parked.Queue, Headers: copied.Headers, Body: copied.Body}
 		edit(&raw)
-		if held := parked.from.holds[header.String(raw.Headers[header.HeldKey])]; held != nil && held.id == holdIDOf(&raw) {
+		if held := parked.from.holds[header.String(raw.Headers[header.HeldKey])]; held != nil && held.id == parked.from.holdIDOf(&raw) {
 			held.replayed = true
 		}
 		parked.from.ready = append(parked.from.ready, raw)
@@ -163,7 +163,7 @@ func (s *Story) Drop(uuid string) {
 	s.t.Helper()
 	s.step(func(*broker) {
 		parked := s.takeParked(uuid)
-		parked.from.release(header.String(parked.raw.Headers[header.HeldKey]), holdIDOf(&parked.raw))
+		parked.from.release(header.String(parked.raw.Headers[header.HeldKey]), parked.from.holdIDOf(&parked.raw))
 		parked.from.deliver()
 	})
 }

@@ -81,7 +81,7 @@ func (r *Round) Run(s *State, try Try) (produced []*message.Message, err error) 
 			s.FirstFailedAt = s.Clock.Now()
 		}
 		if ruling == scheduler.Park {
-			s.ParkOrdered = true
+			s.ParkedByOperator = true
 			return nil, NoRetry.On(err)
 		}
 		// The handler may still be at work on a message that it has kept, so that ends the round.

@@ -27,8 +27,8 @@ type State struct {
 	// ProbedAt is when the message last failed as the probe of an outage, and CanMakeWay whether others can get ahead of it.
 	ProbedAt   time.Time
 	CanMakeWay bool
-	// ParkOrdered is set once an operator has had the message parked as the probe.
-	ParkOrdered bool
+	// ParkedByOperator is set once an operator has had the message parked as the probe.
+	ParkedByOperator bool
 
 	// Stopping, if set, is closed when the subscriber wants no further attempt, which can be long before it cancels the context.
 	Stopping <-chan struct{}

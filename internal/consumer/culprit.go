@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/keyhash"
@@ -28,11 +26,10 @@ type culprit struct {
 // identify gives the job the digest of its key. A copy says which key it holds, so that an edit cannot change that.
 func (d *delivery) identify(key string) {
 	d.key = key
-	digest, id := header.String(d.Raw.Headers[header.HeldKey]), header.String(d.Raw.Headers[header.Hold])
-	switch {
-	case keyhash.IsDigest(digest) && keyhash.IsDigest(id):
+	switch mark, marked := header.HoldMarkFor(d.Queue.Queue, d.Raw.Headers); {
+	case marked:
 		// At the limit of held keys, a culprit must get a turn as the probe.
-		d.job.Key, d.holdID, d.job.Ahead = digest, id, true
+		d.job.Key, d.holdID, d.job.Ahead = mark.Digest, mark.ID, true
 	case key != "":
 		d.job.Key = keyhash.Digest(key)
 	}
@@ -52,17 +49,17 @@ func (d *delivery) CheckLimit() error {
 	return d.session.checkHoldLimit(d.job.Key, d.Queue.HoldKeys, false)
 }
 
-func (d *delivery) Reserve(ordered bool) error {
+func (d *delivery) Reserve(pastLimit bool) error {
 	limit := d.Queue.HoldKeys
-	if ordered {
+	if pastLimit {
 		limit = keylog.MaxHolds
 	}
 	d.reserved.Store(true)
 	return d.session.checkHoldLimit(d.job.Key, limit, true)
 }
 
-func (d *delivery) Mark(headers amqp.Table) {
-	headers[header.HeldKey], headers[header.Hold] = d.job.Key, d.id()
+func (d *delivery) Mark() header.HoldMark {
+	return header.HoldMark{Queue: d.Queue.Queue, Digest: d.job.Key, ID: d.id()}
 }
 
 func (d *delivery) id() string {

@@ -45,7 +45,8 @@ const (
 	// Dropped lists the headers that had to go for the copy to fit in a frame.
 	Dropped = prefix + "dropped-headers"
 
-	// HeldKey is the digest of the key that a parked or waiting copy holds, and Hold the ID by which the hold knows that message.
+	// HeldIn, HeldKey and Hold are the parts of a [HoldMark].
+	HeldIn  = prefix + "held-in"
 	HeldKey = prefix + "held-key"
 	Hold    = prefix + "hold"
 	// Forwarded is on a copy in a partition or in a held key's queue, and has what it takes to undo the move.

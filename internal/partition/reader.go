@@ -41,7 +41,7 @@ type move struct {
 // Forward moves a message, after the earlier ones with its key. One goroutine calls it, in the order of delivery, and it does not wait.
 // A move that fails is tried again until ctx ends. done is then told that the message has not moved, as it is for all behind it.
 func (r *Reader) Forward(ctx context.Context, d *amqp.Delivery, key string, done func(moved bool)) {
-	digest := digestOf(d, key)
+	digest := r.digestOf(d, key)
 	if digest == "" {
 		r.forwardKeyless(ctx, move{d, done})
 		return
@@ -57,9 +57,9 @@ func (r *Reader) Forward(ctx context.Context, d *amqp.Delivery, key string, done
 }
 
 // digestOf sends a message that holds a key to that key's partition, even if an edit has changed the message's own.
-func digestOf(d *amqp.Delivery, key string) string {
-	if digest := header.String(d.Headers[header.HeldKey]); keyhash.IsDigest(digest) && keyhash.IsDigest(header.String(d.Headers[header.Hold])) {
-		return digest
+func (r *Reader) digestOf(d *amqp.Delivery, key string) string {
+	if mark, marked := header.HoldMarkFor(r.Plan.Queue, d.Headers); marked {
+		return mark.Digest
 	}
 	if key == "" {
 		return ""

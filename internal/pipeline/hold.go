@@ -17,10 +17,10 @@ import (
 type Hold interface {
 	// CheckLimit returns an error if no further key can be held.
 	CheckLimit() error
-	// Reserve is CheckLimit that also keeps the room for this key. An operator's order may pass hold-keys.
-	Reserve(ordered bool) error
-	// Mark writes on a copy the headers by which the intake will know it again.
-	Mark(amqp.Table)
+	// Reserve is CheckLimit that also keeps the room for this key. pastLimit is for a message that an operator has had parked.
+	Reserve(pastLimit bool) error
+	// Mark returns that by which the intake will know the message's copy.
+	Mark() header.HoldMark
 	// Moved says where the message's copy is. A copy that is not parked comes back by itself.
 	Moved(destination string, parked bool)
 }
@@ -35,13 +35,13 @@ func (d *Delivery) hold() Hold {
 
 // moveAndHold is the mover's Move for a message that will hold its key.
 func (d *Delivery) moveAndHold(hold Hold, c mover.Copy, move func(mover.Copy) (string, error)) (dropped string, err error) {
-	if err := hold.Reserve(d.state.ParkOrdered); err != nil {
+	if err := hold.Reserve(d.state.ParkedByOperator); err != nil {
 		return "", err
 	}
 	edit := c.Edit
 	c.Edit = func(headers amqp.Table) {
 		edit(headers)
-		hold.Mark(headers)
+		hold.Mark().Write(headers)
 	}
 	if dropped, err = move(c); err == nil {
 		hold.Moved(c.To.Queue, c.To.Work == "")
@@ -54,7 +54,7 @@ func withHoldMarks(next recoverer.Recoverer) recoverer.Recoverer {
 	return recoverer.Func(func(ctx context.Context, failure recoverer.Failure) (recoverer.Verdict, error) {
 		if _, d := deliveryIn(ctx); d.hold() != nil {
 			marks := amqp.Table{}
-			d.Hold.Mark(marks)
+			d.Hold.Mark().Write(marks)
 			failure.Message = failure.Message.CopyWithContext()
 			for name, value := range marks {
 				failure.Message.Metadata.Set(name, header.String(value))

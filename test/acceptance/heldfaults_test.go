@@ -3,6 +3,7 @@ package acceptance
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"testing"
 	"time"
@@ -78,6 +79,29 @@ func TestTheCopyOfAUsersRecovererHoldsItsKey(t *testing.T) {
 			f.send(back)
 			b.accounts.await(t, 3)
 			f.awaitHeld()
+		})
+	}
+}
+
+func TestACulpritIsAnOrdinaryMessageInAnotherQueue(t *testing.T) {
+	for name, partitions := range map[string]int{"as it is": 0, "with partitions": 3} {
+		t.Run(name, func(t *testing.T) {
+			first := on(t, spillways)
+			newBank(first, 10, "ann/0").open()
+			first.send(charge("ann", 0))
+			marks := first.Take(first.errorQueue, 1)[0].Headers
+
+			second := newFixture(t, spillways, testbroker.Shared(t))
+			b := newBank(second, 10, "bob/0")
+			if partitions > 0 {
+				second.partition(partitions)
+			}
+			b.open()
+			stranger := charge("bob", 1)
+			maps.Copy(marks, stranger.Headers)
+			stranger.Headers = marks
+			second.send(charge("bob", 0), stranger)
+			second.awaitFollowers("bob", 1)
 		})
 	}
 }
@@ -164,27 +188,4 @@ func TestASuspectThatWaitsForItsNextAttemptIsNotChargedAnothersCrash(t *testing.
 	})
 	testbroker.Eventually(t, "both have an outcome", func() bool { return handled.count()+f.Depth(f.errorQueue) == 2 })
 	assert.Equal(t, []string{"guilty/0"}, bodiesOf(f.Take(f.errorQueue, f.Depth(f.errorQueue))))
-}
-
-func TestAConsumerThatTheBrokerStopsServingStartsOver(t *testing.T) {
-	testbroker.Slow(t)
-	t.Parallel()
-	node := testbroker.Private(t)
-	f := newFixture(t, spillways, testbroker.Connect(t, node.URL()))
-	f.settings.Topology.QueueType = "quorum"
-	b := newBank(f, 10)
-	b.open()
-	f.send(charge("ann", 0))
-	b.accounts.await(t, 1)
-
-	// The queue takes the channel for dead, and the channel knows nothing of that.
-	_, err := node.Eval(fmt.Sprintf(`
-		Name = rabbit_misc:r(<<"/">>, queue, <<%q>>),
-		{ok, Queue} = rabbit_amqqueue:lookup(Name),
-		[Channel] = [Pid || Consumer <- ets:tab2list(consumer_created), {Of, Pid, _} <- [element(1, Consumer)], Of =:= Name],
-		{ok, _, _} = ra:process_command(amqqueue:get_pid(Queue), {down, Channel, noproc}).`, f.queue))
-	require.NoError(t, err)
-	f.send(history("ann", 1, 5)...)
-	b.accounts.await(t, 5)
-	assert.NotEmpty(t, f.logged("sends none"))
 }

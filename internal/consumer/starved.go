@@ -13,9 +13,9 @@ const starvedInterval, starvedLooks = 4 * time.Second, 3
 var errStarved = errors.New("the queue has messages, and the broker sends none to its only consumer")
 
 // watchStarvation ends a session that the broker has stopped serving without a word, as it can after a partition of the cluster.
-// Only the holder of a queue's lock knows that no other consumer is served in its place.
 func (n *session) watchStarvation() {
-	if !n.isLocked() {
+	// A stream counts the messages that were read, too.
+	if n.Queue.IsStream() {
 		return
 	}
 	var latest uint64
@@ -30,7 +30,12 @@ func (n *session) watchStarvation() {
 	}
 }
 
+// isOnlyConsumerOfBacklog is false beside other consumers, one of which the broker may have chosen as the single active one.
 func (n *session) isOnlyConsumerOfBacklog() bool {
+	// The repair counts the work queue anyway, so an idle service need not ask. A lock keeps all others out, and is worth the sooner answer.
+	if n.feed == n.main && !n.isLocked() && n.Declarer.LatestCount(n.name).Messages == 0 {
+		return false
+	}
 	queue, err := n.count(n.intake)
 	return err == nil && queue.Messages > 0 && queue.Consumers <= 1
 }

@@ -95,12 +95,12 @@ func (s *source) health() error {
 
 // troubleOf returns why an active subscription does not consume, or nil.
 func (s *source) troubleOf(u *subscription, redialling bool) error {
-	switch cause := u.unreadable.Err(); {
+	switch cause, queue := u.unreadable.Err(), s.Declarer.LatestCount(u.queue.Queue); {
 	case cause != nil:
 		return cause
 	case redialling:
 		return errRedialling
-	case u.wantsConsumer() && s.Declarer.Unconsumed(u.queue.Queue):
+	case u.wantsConsumer() && queue.Messages > 0 && queue.Consumers == 0:
 		return errUnconsumed
 	}
 	return u.trouble.Err()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/health"
@@ -58,10 +59,10 @@ type knownEndpoint struct {
 
 // knownQueue is a work queue.
 type knownQueue struct {
-	since      time.Time
-	unconsumed bool
-	binding    binding
-	checkedAt  time.Time
+	since     time.Time
+	counts    amqp.Queue
+	binding   binding
+	checkedAt time.Time
 }
 
 // NewDeclarer returns a Declarer on a connection that never publishes, so that a memory alarm does not stall it.
@@ -100,7 +101,7 @@ func (d *Declarer) Prepare(ctx context.Context, plan *Plan, q WorkQueue) error {
 	own := binding{q.BoundTo, q.ExchangeType}
 	d.warnIfParkingIsCaught(plan, own)
 	d.mu.Lock()
-	d.queues[plan.Queue] = knownQueue{since: time.Now(), unconsumed: d.queues[plan.Queue].unconsumed, binding: own}
+	d.queues[plan.Queue] = knownQueue{since: time.Now(), counts: d.queues[plan.Queue].counts, binding: own}
 	d.mu.Unlock()
 
 	// The plain way home is kept in any case, for what waits in queues that were declared with it.

@@ -133,7 +133,7 @@ func (d *Declarer) Count(ctx context.Context, queue string) (amqp.Queue, error) 
 	return d.connection.Count(ctx, queue)
 }
 
-// inspect notes whether a work queue is consumed. One that is gone is forgotten: its subscriber prepares it anew, if it still has one.
+// inspect notes a work queue's counts. One that is gone is forgotten: its subscriber prepares it anew, if it still has one.
 func (d *Declarer) inspect(ctx context.Context, name string, started time.Time) (gone bool, _ error) {
 	queue, err := d.Count(ctx, name)
 
@@ -151,7 +151,7 @@ func (d *Declarer) inspect(ctx context.Context, name string, started time.Time) 
 	case err != nil:
 		return false, fmt.Errorf("cannot check queue %q: %w", name, err)
 	default:
-		known.unconsumed = queue.Consumers == 0 && queue.Messages > 0
+		known.counts = queue
 	}
 	if isKnown {
 		known.checkedAt = time.Now()
@@ -243,9 +243,9 @@ func (d *Declarer) Health() error {
 	return errors.Join(d.repairError(), d.vanished.Err())
 }
 
-// Unconsumed reports whether the latest repair found messages in a work queue, and no consumer.
-func (d *Declarer) Unconsumed(queue string) bool {
+// LatestCount is Count for a work queue as of the latest repair, and costs the broker nothing.
+func (d *Declarer) LatestCount(queue string) amqp.Queue {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return d.queues[queue].unconsumed
+	return d.queues[queue].counts
 }

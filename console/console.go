@@ -62,7 +62,6 @@ type Config struct {
 	// TLS, if set, is used for amqps and for the management API.
 	TLS *tls.Config
 	// Credentials, if set, replaces the URL's login, as preset.WithCredentials does. A token is renewed before it expires.
-	// The doctor's checks, which need a ManagementURL, keep to the logins in the URLs.
 	Credentials func(ctx context.Context) (user, password string, err error)
 	// Timeout bounds each wait for the broker. The default is 30 seconds.
 	Timeout time.Duration

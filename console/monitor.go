@@ -111,7 +111,8 @@ func (m *monitor) countWaiting(ctx context.Context) (w waitDepths) {
 func (m *monitor) check(ctx context.Context) checkup {
 	c, at := m.config, time.Now()
 	report, err := doctor.Check(ctx, doctor.Config{
-		URL: c.URL, ManagementURL: c.ManagementURL, TLS: c.TLS, Timeout: c.Timeout, Settings: c.Settings, ParkingQueues: m.otherQueues(),
+		URL: c.URL, ManagementURL: c.ManagementURL, Credentials: c.Credentials, TLS: c.TLS, Timeout: c.Timeout,
+		Settings: c.Settings, ParkingQueues: m.otherQueues(),
 	})
 	return checkup{report, err, at}
 }

@@ -40,6 +40,9 @@ type Config struct {
 	// replaces that of URL. The default is URL's host, on port 15672, or with https on 15671 for amqps.
 	ManagementURL string
 
+	// Credentials, if set, replaces the login of URL, as preset.WithCredentials does. A login in ManagementURL still counts there.
+	Credentials func(ctx context.Context) (user, password string, err error)
+
 	// TLS is for https and amqps. The default trusts the system's authorities.
 	TLS *tls.Config
 
@@ -77,7 +80,7 @@ func Check(ctx context.Context, config Config) (Report, error) {
 	if err := validate(config.Settings.Topology); err != nil {
 		return Report{}, err
 	}
-	api, err := newManagement(config)
+	api, err := newManagement(ctx, config)
 	if err != nil {
 		return Report{}, err
 	}
@@ -115,7 +118,7 @@ func validate(t preset.Topology) error {
 // Fix makes the changes, which come from [Report.Changes], in order, and stops at the first that fails.
 // It only adds: no policy is replaced, and nothing is deleted. Check again to see what is left.
 func Fix(ctx context.Context, config Config, changes []Change) error {
-	api, err := newManagement(config.withDefaults())
+	api, err := newManagement(ctx, config.withDefaults())
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package doctor_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -167,6 +168,21 @@ func TestACheckThatIsRefusedSaysWhy(t *testing.T) {
 	s.config.URL += "-typo"
 	_, err := doctor.Check(t.Context(), s.config)
 	assert.ErrorContains(t, err, "has no virtual host")
+}
+
+func TestCredentialsReplaceTheLoginOfTheURL(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.declare("orders")
+	s.config.URL = strings.Replace(s.URL, "guest:guest", "nobody:"+password, 1)
+	s.config.Credentials = func(context.Context) (string, string, error) { return "guest", "guest", nil }
+	report, err := doctor.Check(t.Context(), s.config)
+	require.NoError(t, err)
+	assert.NotZero(t, report.Queues)
+
+	s.config.Credentials = func(context.Context) (string, string, error) { return "", "", errors.New("the vault is sealed") }
+	_, err = doctor.Check(t.Context(), s.config)
+	assert.ErrorContains(t, err, "the vault is sealed")
 }
 
 func TestTheManagementTagSeesEveryPolicyAndOnlyAPolicymakerAddsOne(t *testing.T) {

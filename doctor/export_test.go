@@ -10,7 +10,7 @@ type Belief struct {
 
 // Beliefs returns one for each queue of the virtual host.
 func Beliefs(ctx context.Context, config Config) (map[string]Belief, error) {
-	api, err := newManagement(config.withDefaults())
+	api, err := newManagement(ctx, config.withDefaults())
 	if err != nil {
 		return nil, err
 	}

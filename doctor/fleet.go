@@ -98,7 +98,7 @@ func (c *check) standingOrders(ctx context.Context) []fleet.Order {
 	if c.queues[transport.Orders.Name(prefix)] == nil {
 		return nil
 	}
-	client, err := fleet.New(fleet.Config{URL: c.config.URL, TLS: c.config.TLS, Timeout: c.config.Timeout, Prefix: prefix})
+	client, err := fleet.New(fleet.Config{URL: c.config.URL, TLS: c.config.TLS, Credentials: c.config.Credentials, Timeout: c.config.Timeout, Prefix: prefix})
 	if err != nil {
 		return nil
 	}

@@ -37,8 +37,9 @@ type management struct {
 	client         *http.Client
 }
 
-func newManagement(config Config) (*management, error) {
-	if _, err := (broker.Config{URI: config.URL}).Address(); err != nil {
+func newManagement(ctx context.Context, config Config) (*management, error) {
+	reach := broker.Config{URI: config.URL, Credentials: config.Credentials, Timeout: config.Timeout}
+	if _, err := reach.Address(); err != nil {
 		return nil, err
 	}
 	uri, _ := amqp.ParseURI(config.URL) // Address has accepted it.
@@ -50,6 +51,10 @@ func newManagement(config Config) (*management, error) {
 	if address.User != nil {
 		uri.Username = address.User.Username()
 		uri.Password, _ = address.User.Password()
+	} else if config.Credentials != nil {
+		if uri.Username, uri.Password, err = reach.AskCredentials(ctx); err != nil {
+			return nil, err
+		}
 	}
 
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config.TLS.Clone()}

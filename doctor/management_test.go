@@ -12,7 +12,7 @@ func TestTheManagementAddressAndLoginComeFromTheAMQPURL(t *testing.T) {
 		"amqp://rabbit":                       {"http://rabbit:15672", "guest", "guest", "queues/%2F"},
 		"amqps://ops:p%40ss@[::1]:5671/a%2Fb": {"https://[::1]:15671", "ops", "p@ss", "queues/a%2Fb"},
 	} {
-		api, err := newManagement(Config{URL: url})
+		api, err := newManagement(t.Context(), Config{URL: url})
 		require.NoError(t, err)
 		assert.Equal(t, want, []string{api.address, api.user, api.password, api.path("queues")})
 	}
@@ -20,7 +20,7 @@ func TestTheManagementAddressAndLoginComeFromTheAMQPURL(t *testing.T) {
 
 func TestHalfAClientCertificateIsRefused(t *testing.T) {
 	for _, query := range []string{"certfile=ops.pem", "keyfile=ops.key"} {
-		_, err := newManagement(Config{URL: "amqps://rabbit/?" + query})
+		_, err := newManagement(t.Context(), Config{URL: "amqps://rabbit/?" + query})
 		assert.ErrorContains(t, err, "certfile and keyfile", query)
 	}
 }
@@ -35,7 +35,7 @@ func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 		{URL: "amqp://rabbit", ManagementURL: "http://ops:12/s3cret@rabbit"},
 		{URL: "amqp://rabbit", ManagementURL: "http://ops:12#s3cret@rabbit"},
 	} {
-		_, err := newManagement(config)
+		_, err := newManagement(t.Context(), config)
 		require.Error(t, err, config)
 		assert.NotContains(t, err.Error(), "s3cret")
 	}

@@ -76,6 +76,17 @@ func (c Config) login(ctx context.Context) (*login, error) {
 	return fetched, nil
 }
 
+// AskCredentials is for a client of the broker's HTTP API. Credentials must be set.
+func (c Config) AskCredentials(ctx context.Context) (user, password string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	l, err := c.login(ctx)
+	if err != nil {
+		return "", "", err
+	}
+	return l.user, l.password, nil
+}
+
 // renewals takes a connection's renewals one at a time, since the client cannot tell the broker's answers to two apart.
 type renewals struct {
 	mu sync.Mutex

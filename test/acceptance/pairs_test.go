@@ -27,12 +27,15 @@ var features = []feature{
 	{"held keys", func(p *pair) { p.order(); p.settings.HoldKeys = 10; p.nameHeldQueues() }},
 	{"batches", func(p *pair) { p.batch = &middleware.Batch{Size: 8, Wait: 50 * ms} }},
 	{"manual", func(p *pair) { p.settings.AcknowledgeMode = preset.AckManual }},
+	{"ack first", func(p *pair) { p.settings.AcknowledgeMode = preset.AckNone }},
+	{"outputs", func(p *pair) { p.receipts = p.Name("receipts") }},
 	{"rate limit", func(p *pair) { p.settings.RateLimit = 500 }},
 	{"crash limit", func(p *pair) { p.settings.CrashLimit, _ = 3, p.Name("work.suspects") }},
 	{"delayed retry", func(p *pair) { p.settings.DelayedRetry, p.flakes, _ = []time.Duration{10 * ms}, 4, p.waitQueue("10ms") }},
 	{"stateful retry", func(p *pair) { p.settings.Retry.Stateless, _ = false, p.waitQueue("1ms") }},
 	{"attempt timeout", func(p *pair) { p.settings.Retry.AttemptTimeout = time.Minute }},
 	{"quorum", func(p *pair) { p.settings.Topology.QueueType = "quorum" }},
+	{"stream", (*pair).useStream},
 	{"pause", func(p *pair) { p.midway = append(p.midway, p.pauseAndResume) }},
 	{"outage", func(p *pair) { p.midway = append(p.midway, p.outage(middleware.Unavailable(errDown))) }},
 	{"outage.after", func(p *pair) { p.settings.Outage.After, p.midway = 1, append(p.midway, p.outage(errDown)) }},
@@ -42,6 +45,13 @@ var features = []feature{
 	{"outbox", (*pair).useOutbox},
 	{"restart", func(p *pair) { p.midway = append(p.midway, p.restart) }},
 	{"lost connection", func(p *pair) { p.midway = append(p.midway, p.cut(p.throughProxy())) }},
+}
+
+// clashes has what the start's error or the log says of a pair that cannot work: a stream's messages cannot be moved.
+var clashes = map[string]string{
+	"held keys and stream":    "can have neither hold-keys nor partitions",
+	"stream and partitions":   "can have neither hold-keys nor partitions",
+	"stream and outage.after": "outage.after sends its probes to the tail of the queue",
 }
 
 type feature struct {
@@ -68,22 +78,39 @@ type pair struct {
 	// produce gets messages to the queue. postings is nil without the inbox.
 	produce  func(...amqp091.Publishing)
 	postings *sql.DB
+	// receipts is the queue for what the handler returns, if it returns anything.
+	receipts string
 }
 
 func TestEveryPairOfFeaturesWorksTogether(t *testing.T) {
 	t.Parallel()
 	for i, first := range features {
 		for _, second := range features[i+1:] {
-			t.Run(first.name+" and "+second.name, func(t *testing.T) {
+			name := first.name + " and " + second.name
+			t.Run(name, func(t *testing.T) {
 				p := &pair{fixture: on(t, spillways), accounts: newAccounts(t), flakes: 1}
 				p.settings.Prefetch, p.produce = 20, p.send
 				p.probeQuickly()
 				first.apply(p)
 				second.apply(p)
-				p.run()
+				if explanation, clash := clashes[name]; clash {
+					p.awaitExplanation(explanation)
+				} else {
+					p.run()
+				}
 			})
 		}
 	}
+}
+
+func (p *pair) awaitExplanation(text string) {
+	if err := p.initialize(); err != nil {
+		assert.ErrorContains(p.t, err, text)
+		return
+	}
+	p.send(charge("c0", 0))
+	p.startService()
+	p.awaitLogged(text)
 }
 
 func (p *pair) run() {
@@ -94,10 +121,14 @@ func (p *pair) run() {
 		p.produce(unsent[0]...)
 		unsent = unsent[1:]
 	}
+	acksFirst := p.settings.AcknowledgeMode == preset.AckNone
+	if acksFirst {
+		p.flakes = 0 // A message that fails is gone.
+	}
 	require.NoError(p.t, p.initialize())
 	p.produce(order("bad", table{"customer": "mallory"}))
 	sendMore()
-	p.service = p.start(p.handler())
+	p.startService()
 	for _, happen := range p.midway {
 		p.accounts.await(p.t, len(all)-portion*len(unsent)-portion/2)
 		happen(sendMore)
@@ -107,7 +138,14 @@ func (p *pair) run() {
 	if p.postings != nil {
 		p.awaitPostings(len(all))
 	}
-	testbroker.Eventually(p.t, "the bad message is parked", func() bool { return p.Depth(p.deadQueue) > 0 })
+	if p.receipts != "" {
+		p.awaitReceipts(len(all))
+	}
+	if acksFirst {
+		testbroker.Eventually(p.t, "the bad message is discarded", func() bool { return len(p.logged("Message discarded")) > 0 })
+	} else {
+		testbroker.Eventually(p.t, "the bad message is parked", func() bool { return p.Depth(p.deadQueue) > 0 })
+	}
 	p.service.awaitRecovery()
 	p.finish(p.service)
 	assert.Zero(p.t, p.Depth(p.errorQueue))
@@ -119,6 +157,40 @@ func (p *pair) run() {
 			assert.Equal(p.t, 1, times, id)
 		}
 	}
+}
+
+func (p *pair) startService() {
+	if p.receipts == "" {
+		p.service = p.start(p.handler())
+		return
+	}
+	p.DeclareQueue(p.receipts, nil)
+	s, handle := p.prepare(), p.handler()
+	publisher, err := s.rabbit.(*preset.Preset).NewPublisher()
+	require.NoError(p.t, err)
+	s.router.AddHandler("handler", p.topic, s.subscriber, p.receipts, publisher, func(msg *message.Message) ([]*message.Message, error) {
+		if err := handle(msg); err != nil {
+			return nil, err
+		}
+		return []*message.Message{message.NewMessage(msg.UUID, msg.Payload)}, nil
+	})
+	p.service = s.run()
+}
+
+func (p *pair) awaitReceipts(total int) {
+	issued := map[string]bool{}
+	testbroker.Eventually(p.t, "every message has its receipt", func() bool {
+		p.Do(func(channel *amqp091.Channel) error {
+			for {
+				receipt, found, err := channel.Get(p.receipts, true)
+				if !found {
+					return err
+				}
+				issued[string(receipt.Body)] = true
+			}
+		})
+		return len(issued) == total
+	})
 }
 
 func (p *pair) handler() message.NoPublishHandlerFunc {
@@ -173,6 +245,12 @@ func (p *pair) order() {
 	p.ordered, p.settings.Queues = true, map[string]preset.QueueSettings{p.queue: {OrderBy: "customer"}}
 }
 
+// useStream has a restarted service read from the first message again.
+func (p *pair) useStream() {
+	p.config.Queue.Arguments, p.config.Consume.Arguments = table{"x-queue-type": "stream"}, table{"x-stream-offset": "first"}
+	p.accounts.repeats = true
+}
+
 // nameHeldQueues has them deleted afterwards.
 func (p *pair) nameHeldQueues() {
 	p.Name("work.keys")
@@ -201,7 +279,7 @@ func (p *pair) outage(err error) func(sendMore func()) {
 func (p *pair) restart(sendMore func()) {
 	sendMore()
 	p.service.stop()
-	p.service = p.start(p.handler())
+	p.startService()
 }
 
 func (p *pair) cut(proxy *testbroker.Proxy) func(sendMore func()) {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/fleet"
+	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/fleet/orders"
 	"github.com/spillway/spillway/internal/fleet/transport"
 	"github.com/spillway/spillway/internal/testbroker"
@@ -249,7 +250,7 @@ func TestAPauseHoldsThroughAKilledBrokerAndIsReadInAMemoryAlarm(t *testing.T) {
 	s.send(s.work, 40)
 	time.Sleep(8 * time.Second) // A broker that is killed right after declaring a replicated queue can leave it broken.
 
-	// A status can sit out its whole wait here, and must leave time for the next.
+	// A replica that starts in the alarm cannot announce itself, and a status that knows of no replica sits out its whole wait.
 	s.operator = s.newOperator(15 * time.Second)
 	node.Kill()
 	first.stop() // It would store the order again.
@@ -271,6 +272,28 @@ func TestAPauseHoldsThroughAKilledBrokerAndIsReadInAMemoryAlarm(t *testing.T) {
 	s.awaitStates(fleet.Paused)
 	s.resume()
 	s.awaitCalls(s.work, 41)
+}
+
+func TestAReplicaWhoseReadingOfTheOrdersStopsWithoutAWordStillObeys(t *testing.T) {
+	testbroker.Slow(t)
+	t.Parallel()
+	node := testbroker.Private(t)
+	s := newService(t, testbroker.Connect(t, node.URL()))
+	s.settings.BrokerTimeout = 5 * time.Second
+	s.startReplicas(1)
+	testbroker.Eventually(t, "the channel that follows the orders is frozen", func() bool {
+		frozen, err := node.Eval(fmt.Sprintf(`length([sys:suspend(Channel) || Consumer <- ets:tab2list(consumer_created),
+			{{resource, _, queue, <<%q>>}, Channel, _} <- [element(1, Consumer)], is_process_alive(Channel)]).`, transport.Orders.Name(s.settings.Fleet.Prefix)))
+		require.NoError(t, err)
+		return frozen != "0"
+	})
+
+	// An operator would also put the order into the replica's inbox.
+	bus := transport.New(broker.Config{URI: s.URL, Timeout: testbroker.Patience}, s.settings.Fleet.Prefix)
+	defer bus.Close()
+	pause := orders.Order{Action: orders.Pause, Queue: s.work, At: time.Now()}
+	require.NoError(t, bus.Append(t.Context(), transport.Orders, orders.Snapshot{Orders: []orders.Order{pause}}))
+	s.awaitStates(fleet.Paused)
 }
 
 func TestAReplicaThatStartsWithoutItsBrokerReadsTheOrdersWhenThatComes(t *testing.T) {

@@ -153,7 +153,9 @@ func (l *Log) take(r *reading, d *amqp.Delivery) (id string, released *Hold) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r.table.offset = offsetOf(d)
+	if r.table.offset = offsetOf(d); r.table.firstOffset < 0 {
+		r.table.firstOffset = r.table.offset
+	}
 	r.table.size += int64(len(d.Body) + len(d.Exchange) + len(d.RoutingKey) + entryOverhead)
 	return e.ID, r.table.apply(e)
 }
@@ -163,7 +165,8 @@ func (l *Log) adopt(t *table, seen []string) (released []Hold) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	old := l.table
-	if t.offset < old.offset {
+	// Nothing that the old table has missed is trimmed away, so a hold that the new one knows nothing of was deleted with the stream.
+	if t.firstOffset <= old.offset {
 		t.inherit(old)
 	}
 	for _, hold := range t.holds() {

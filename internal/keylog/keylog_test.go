@@ -187,13 +187,23 @@ func TestANoteOfAReplayGivesWayToItsOutcome(t *testing.T) {
 }
 
 func TestADeletedStreamGetsItsHoldsBack(t *testing.T) {
-	f := newFixture(t)
-	replica := f.open(f.URL)
-	require.NoError(t, replica.Put(t.Context(), parked("A")))
-	f.DeleteQueue(f.stream.Queue)
-	f.DeclareQueue(f.stream.Queue, f.stream.Arguments)
-	reader := f.open(f.URL)
-	testbroker.Eventually(t, "the hold is back", func() bool { return reader.Len() == 1 })
+	for name, entries := range map[string]int{"while it is shorter than before": 0, "when it has grown longer": 10} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			proxy := testbroker.NewProxy(t, f.URL)
+			replica := f.open(proxy.URL)
+			require.NoError(t, replica.Put(t.Context(), parked("A")))
+			proxy.Down()
+			f.DeleteQueue(f.stream.Queue)
+			f.DeclareQueue(f.stream.Queue, f.stream.Arguments)
+			reader := f.open(f.URL)
+			for range entries {
+				require.NoError(t, reader.Sync(t.Context()))
+			}
+			proxy.Up()
+			testbroker.Eventually(t, "the hold is back", func() bool { return reader.Len() == 1 })
+		})
+	}
 }
 
 func TestOnlyOneLayoutReplacesAnother(t *testing.T) {
@@ -249,13 +259,14 @@ func TestAReadingThatStopsWithoutAWordBeginsAgain(t *testing.T) {
 	testbroker.Slow(t)
 	t.Parallel()
 	node := testbroker.Private(t)
-	f := &fixture{Client: testbroker.Connect(t, node.URL()), t: t, logger: watermill.NewCaptureLogger(), timeout: 3 * time.Second}
+	f := &fixture{Client: testbroker.Connect(t, node.URL()), t: t, logger: watermill.NewCaptureLogger(), timeout: 8 * time.Second}
 	f.stream = topology.NewPlan(topology.Config{}, topology.Work{Queue: "orders"}).KeyLog()
 	f.DeclareQueue(f.stream.Queue, f.stream.Arguments)
 	stalled := f.open(f.URL)
 	_, err := node.Eval("[_] = [sys:suspend(element(2, element(1, Consumer))) || Consumer <- ets:tab2list(consumer_created), is_process_alive(element(2, element(1, Consumer)))].")
 	require.NoError(t, err)
 
+	f.timeout = 0
 	require.NoError(t, f.open(f.URL).Put(t.Context(), Hold{Digest: keyhash.Digest("ann"), State: Parked}))
 	testbroker.Eventually(t, "the stalled Log has the hold", func() bool { return stalled.Len() == 1 })
 }

@@ -87,13 +87,15 @@ type table struct {
 	layoutStated statement
 	tenures      tenures
 
-	// offset is that of the latest entry, or -1. size is no less than the bytes that the entries take in the broker.
-	offset, size int64
+	// firstOffset is that of the first entry and offset that of the latest, or both are -1.
+	firstOffset, offset int64
+	// size is no less than the bytes that the entries take in the broker.
+	size int64
 	// reviewAt is the size at which something may next be due.
 	reviewAt int64
 }
 
-func newTable() *table { return &table{records: map[string]*record{}, offset: -1} }
+func newTable() *table { return &table{records: map[string]*record{}, firstOffset: -1, offset: -1} }
 
 // apply takes the entry at t.offset. It returns the hold that the entry has released, if any.
 func (t *table) apply(e entry) (released *Hold) {

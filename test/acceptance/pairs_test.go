@@ -3,6 +3,7 @@ package acceptance
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -47,11 +48,13 @@ var features = []feature{
 	{"lost connection", func(p *pair) { p.midway = append(p.midway, p.cut(p.throughProxy())) }},
 }
 
-// clashes has what the start's error or the log says of a pair that cannot work: a stream's messages cannot be moved.
+// clashes has what the start's error or the log says of a pair that cannot work.
+// A message that is acked first cannot be retried, and one in a stream cannot be moved.
 var clashes = map[string]string{
-	"held keys and stream":    "can have neither hold-keys nor partitions",
-	"stream and partitions":   "can have neither hold-keys nor partitions",
-	"stream and outage.after": "outage.after sends its probes to the tail of the queue",
+	"ack first and delayed retry": "be empty with retry off or acknowledge-mode none",
+	"held keys and stream":        "can have neither hold-keys nor partitions",
+	"stream and partitions":       "can have neither hold-keys nor partitions",
+	"stream and outage.after":     "outage.after sends its probes to the tail of the queue",
 }
 
 type feature struct {
@@ -104,7 +107,11 @@ func TestEveryPairOfFeaturesWorksTogether(t *testing.T) {
 }
 
 func (p *pair) awaitExplanation(text string) {
-	if err := p.initialize(); err != nil {
+	rabbit, err := p.driver.open(p.config, p.settings, p.logs)
+	if err == nil {
+		err = errors.Join(rabbit.Close(), p.initialize())
+	}
+	if err != nil {
 		assert.ErrorContains(p.t, err, text)
 		return
 	}
@@ -121,8 +128,7 @@ func (p *pair) run() {
 		p.produce(unsent[0]...)
 		unsent = unsent[1:]
 	}
-	acksFirst := p.settings.AcknowledgeMode == preset.AckNone
-	if acksFirst {
+	if p.acksFirst() {
 		p.flakes = 0 // A message that fails is gone.
 	}
 	require.NoError(p.t, p.initialize())
@@ -141,7 +147,7 @@ func (p *pair) run() {
 	if p.receipts != "" {
 		p.awaitReceipts(len(all))
 	}
-	if acksFirst {
+	if p.acksFirst() {
 		testbroker.Eventually(p.t, "the bad message is discarded", func() bool { return len(p.logged("Message discarded")) > 0 })
 	} else {
 		testbroker.Eventually(p.t, "the bad message is parked", func() bool { return p.Depth(p.deadQueue) > 0 })
@@ -158,6 +164,8 @@ func (p *pair) run() {
 		}
 	}
 }
+
+func (p *pair) acksFirst() bool { return p.settings.AcknowledgeMode == preset.AckNone }
 
 func (p *pair) startService() {
 	if p.receipts == "" {
@@ -196,7 +204,9 @@ func (p *pair) awaitReceipts(total int) {
 func (p *pair) handler() message.NoPublishHandlerFunc {
 	work := func(msg *message.Message) error {
 		if down := p.down.Load(); down != nil {
-			p.refused.Add(1)
+			if p.refused.Add(1); p.acksFirst() {
+				p.accounts.add(msg.UUID) // It must not come again.
+			}
 			return *down
 		}
 		if msg.UUID == "c1/1" && p.flaked.Add(1) <= p.flakes {

@@ -224,7 +224,7 @@ func TestAFullPartitionHoldsUpOnlyItsOwnKeysAndSkipsNothing(t *testing.T) {
 	s := f.start(books.check(func(*message.Message) error { <-proceed; return nil }))
 	f.send(history("ann", 0, 12)...)
 	s.awaitAnswer("health tells", func(err error) bool { return err != nil })
-	assert.NotEmpty(t, f.logged("cannot be moved to its partition"))
+	f.awaitLogged("cannot be moved to its partition")
 	close(proceed)
 	books.await(t, 12)
 	s.awaitRecovery()

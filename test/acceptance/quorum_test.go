@@ -49,7 +49,7 @@ func TestASingleActiveConsumerHandsOverInOrder(t *testing.T) {
 	f.send(numbered(messages)...)
 	var mu sync.Mutex
 	var handled []int
-	passes := make(chan struct{}, messages)
+	passes := make(chan struct{}, 2*messages)
 	handle := func(msg *message.Message) error {
 		select {
 		case <-passes:

@@ -21,8 +21,7 @@ func TestAConsumerThatTheBrokerStopsServingStartsOver(t *testing.T) {
 			f.settings.Topology.QueueType = "quorum"
 			b := newBank(f, holdKeys)
 			b.open()
-			f.send(charge("ann", 0))
-			b.accounts.await(t, 1)
+			f.awaitConsumers(f.queue, 1)
 
 			// The queue takes the channel for dead, and the channel knows nothing of that.
 			_, err := node.Eval(fmt.Sprintf(`
@@ -31,7 +30,7 @@ func TestAConsumerThatTheBrokerStopsServingStartsOver(t *testing.T) {
 				[Channel] = [Pid || Consumer <- ets:tab2list(consumer_created), {Of, Pid, _} <- [element(1, Consumer)], Of =:= Name],
 				{ok, _, _} = ra:process_command(amqqueue:get_pid(Queue), {down, Channel, noproc}).`, f.queue))
 			require.NoError(t, err)
-			f.send(history("ann", 1, 5)...)
+			f.send(history("ann", 0, 5)...)
 			b.accounts.await(t, 5)
 			assert.NotEmpty(t, f.logged("sends none"))
 		})

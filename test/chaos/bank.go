@@ -77,7 +77,7 @@ func serveBank(ctx context.Context, config serviceConfig, logger watermill.Logge
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	background.Go(func() { b.relay(ctx, publisher) })
+	background.Go(func() { b.relay(ctx, publisher, router.Running()) })
 	go func() {
 		<-router.Running()
 		report{Ready: true}.send()
@@ -112,9 +112,15 @@ func (b *bank) newRouter(rabbit *preset.Preset, logger watermill.LoggerAdapter) 
 	return router, nil
 }
 
-func (b *bank) relay(ctx context.Context, publisher message.Publisher) {
-	if b.Careless && pause(ctx, lateRelay) != nil {
-		return
+func (b *bank) relay(ctx context.Context, publisher message.Publisher, running <-chan struct{}) {
+	if b.Careless {
+		select {
+		case <-running: // Messages are committed only from then on.
+		case <-ctx.Done():
+		}
+		if pause(ctx, lateRelay) != nil {
+			return
+		}
 	}
 	if err := b.box.Relay(ctx, publisher); err != nil {
 		log.Fatal(err)

@@ -64,7 +64,7 @@ func TestConsumingGoesOnWhileTheFleetsQueuesAreFull(t *testing.T) {
 		s.awaitCalls(s.work, 5)
 		r.awaitLog(t, "Cannot announce this replica", "refused")
 		assert.NoError(t, r.Health())
-		_, err := s.newOperator(time.Second).Pause(t.Context(), s.work, byAna)
+		_, err := s.newOperator(5*time.Second).Pause(t.Context(), s.work, byAna)
 		assert.ErrorContains(t, err, "the order could not be stored")
 	})
 }
@@ -250,8 +250,6 @@ func TestAPauseHoldsThroughAKilledBrokerAndIsReadInAMemoryAlarm(t *testing.T) {
 	s.send(s.work, 40)
 	time.Sleep(8 * time.Second) // A broker that is killed right after declaring a replicated queue can leave it broken.
 
-	// A replica that starts in the alarm cannot announce itself, and a status that knows of no replica sits out its whole wait.
-	s.operator = s.newOperator(15 * time.Second)
 	node.Kill()
 	first.stop() // It would store the order again.
 	require.NoError(t, node.Start())

@@ -149,9 +149,12 @@ func (s *service) status() fleet.Status {
 
 func (s *service) await(what string, reached func(fleet.Status) bool) (status fleet.Status) {
 	s.t.Helper()
+	// A status that misses a replica sits out its whole wait, and must leave time for the next.
+	impatient := s.newOperator(5 * time.Second)
+	defer impatient.Close()
 	testbroker.Eventually(s.t, what, func() bool {
 		var err error
-		status, err = s.operator.Status(s.t.Context())
+		status, err = impatient.Status(s.t.Context())
 		return err == nil && reached(status)
 	})
 	return status

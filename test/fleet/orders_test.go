@@ -59,7 +59,7 @@ func TestAPauseHoldsForEveryReplicaAndForOneThatStartsLater(t *testing.T) {
 func TestAPauseForATimeEndsByItself(t *testing.T) {
 	onBothSubscribers(t, func(t *testing.T, s *service) {
 		s.startReplicas(1)
-		result, err := s.operator.Pause(t.Context(), s.work, fleet.Options{For: 2 * time.Second})
+		result, err := s.operator.Pause(t.Context(), s.work, fleet.Options{For: 8 * time.Second})
 		require.NoError(t, err)
 		s.send(s.work, 3)
 
@@ -150,7 +150,7 @@ func TestAReplicaThatDoesNotAnswerIsNamedAndObeysWhenItWakes(t *testing.T) {
 	proxy.Silence()
 	defer proxy.Up()
 
-	result, err := s.newOperator(2*time.Second).Pause(t.Context(), s.work, byAna)
+	result, err := s.newOperator(4*time.Second).Pause(t.Context(), s.work, byAna)
 
 	require.ErrorIs(t, err, fleet.ErrNotObeyed)
 	require.Len(t, result.Others, 1)

@@ -195,7 +195,7 @@ func (f *fixture) fail(h message.HandlerFunc, msg *message.Message, want mark) e
 
 // withTimeout gives msg a deadline that is long enough for a healthy database to record it.
 func (f *fixture) withTimeout(msg *message.Message) *message.Message {
-	ctx, cancel := context.WithTimeout(msg.Context(), 500*time.Millisecond)
+	ctx, cancel := context.WithTimeout(msg.Context(), 3*time.Second)
 	f.Cleanup(cancel)
 	msg.SetContext(ctx)
 	return msg

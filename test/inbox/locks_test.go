@@ -131,7 +131,7 @@ func TestWaitingCostsNoAttempt(t *testing.T) {
 		}),
 
 		"for the one writer, or for a connection": watching(func(w *watched) {
-			const n, work = 16, 200 * time.Millisecond
+			const n, work = 16, 400 * time.Millisecond
 			w.db.SetMaxOpenConns(1)
 			w.settings.Retry.AttemptTimeout = n * work * 2 / 3
 			w.broker.Publish("", w.Orders, orders(n, 1)...)

@@ -74,7 +74,8 @@ func (n *session) queueIsBehind(ctx context.Context) bool {
 		return false
 	}
 	queue, err := n.count(ctx)
-	return err == nil && queue.Messages > 0
+	// This session's consumer counts, so an answer with none stands in for that of a slow leader.
+	return err == nil && (queue.Messages > 0 || queue.Consumers == 0)
 }
 
 // leftovers returns the deliveries that were prefetched or interrupted, once they fill the prefetch or the queue is empty.

@@ -155,9 +155,9 @@ func TestConnectionsOnABrokerThatChanges(t *testing.T) {
 
 	t.Run("in a memory alarm publishes fail and keep no memory, and consuming goes on", func(t *testing.T) {
 		f := newFixture(t, spillways, testbroker.Connect(t, node.URL()))
-		f.settings.BrokerTimeout = 3 * time.Second
 		publishes, receipts := f.countPublishes(), f.newQueue("receipts", nil)
 		require.NoError(t, f.initialize())
+		f.settings.BrokerTimeout = 3 * time.Second
 		f.send(append(numbered(20), order("poison"))...)
 		s := f.prepare()
 		publisher := f.newPublisher(s.rabbit)

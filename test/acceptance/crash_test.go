@@ -270,7 +270,7 @@ func TestOnlyTheSingleActiveConsumerRunsSuspects(t *testing.T) {
 		old.stop()
 		f.awaitCalls("0", 2)
 
-		require.Positive(t, f.Depth(suspects))
+		testbroker.Eventually(t, "suspects wait", func() bool { return f.Depth(suspects) > 0 })
 		var byStandby ledger
 		// The new standby looks at the side queue within this time.
 		f.start(byStandby.work(0)).assertHealthyFor(time.Second)

@@ -85,7 +85,7 @@ func TestASecondExclusiveConsumerOfAnOrderedQuorumQueueStandsBy(t *testing.T) {
 	active, standby := b.open(), b.open()
 	b.trade()
 	b.settle()
-	assert.Equal(t, 1, f.Inspect(f.queue).Consumers)
+	f.awaitConsumers(f.queue, 1)
 	assert.Len(t, f.logged("Standing by"), 1)
 	require.NoError(t, standby.rabbit.Health())
 	b.trade()

@@ -219,6 +219,7 @@ func TestATemporarySubscriberLeavesHealthGreen(t *testing.T) {
 func TestASubscriberThatIsClosedDuringAnOutageStopsCounting(t *testing.T) {
 	onEachReconnecting(t, []driver{watermills}, func(t *testing.T, f *fixture, proxy *testbroker.Proxy) {
 		f.config.Connection.Reconnect = quickReconnects()
+		require.NoError(t, f.initialize())
 		f.settings.BrokerTimeout = 3 * time.Second
 		s := f.prepare()
 		ctx, cancel := context.WithCancel(t.Context())

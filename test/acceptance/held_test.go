@@ -334,30 +334,27 @@ func TestNoKeySkipsAMessageThroughParkingReplaysCutsAndRestarts(t *testing.T) {
 			}))
 		}
 		s, parking := open(), f.openQueue(f.deadQueue)
-		unsent := slices.Collect(slices.Chunk(charges(total, customers), 40))
-		testbroker.Eventually(t, "all are handled", func() bool {
-			if len(unsent) > 0 {
-				f.send(unsent[0]...)
-				unsent = unsent[1:]
-				before := calls.Load()
-				testbroker.Eventually(t, "there is progress", func() bool {
-					_, err := parking.Replay(t.Context(), errorqueue.Selection{All: true}, errorqueue.ReplayOptions{})
-					require.NoError(t, err)
-					return calls.Load() > before
-				})
-				switch random.IntN(4) {
-				case 0:
-					proxy.Down()
-					proxy.Up()
-				case 1:
-					s.stop()
-					s = open()
-				}
+		replayUntil := func(what string, reached func() bool) {
+			testbroker.Eventually(t, what, func() bool {
+				_, err := parking.Replay(t.Context(), errorqueue.Selection{All: true}, errorqueue.ReplayOptions{})
+				require.NoError(t, err)
+				return reached()
+			})
+		}
+		for chunk := range slices.Chunk(charges(total, customers), 40) {
+			before := calls.Load()
+			f.send(chunk...)
+			replayUntil("there is progress", func() bool { return calls.Load() > before })
+			switch random.IntN(4) {
+			case 0:
+				proxy.Down()
+				proxy.Up()
+			case 1:
+				s.stop()
+				s = open()
 			}
-			_, err := parking.Replay(t.Context(), errorqueue.Selection{All: true}, errorqueue.ReplayOptions{})
-			require.NoError(t, err)
-			return b.count() == total
-		})
+		}
+		replayUntil("all are handled", func() bool { return b.count() == total })
 	})
 }
 

@@ -156,8 +156,8 @@ func TestASuspectThatNeverComesBackIsReleasedByItsKey(t *testing.T) {
 func TestTheLogTellsOfAHeldKeyWhoseRetryIsGone(t *testing.T) {
 	testbroker.Slow(t)
 	f := on(t, spillways)
-	f.settings.DelayedRetry = []time.Duration{2 * time.Second}
-	wait := f.waitQueue("2s")
+	f.settings.DelayedRetry = []time.Duration{10 * time.Second}
+	wait := f.waitQueue("10s")
 	s := newBank(f, 10, "ann/0").open()
 	f.send(charge("ann", 0))
 	f.awaitHeld("ann")

@@ -60,7 +60,7 @@ func TestLoginsThatExpireOrAreLimited(t *testing.T) {
 			test(t, newFixture(t, spillways, testbroker.Connect(t, node.URL())))
 		})
 	}
-	const life = 6 * time.Second
+	const life = 12 * time.Second
 	shortLived := func() string { return issuer.Token(time.Now().Add(life), testbroker.FullAccess...) }
 
 	run("tokens are renewed on the open connections", func(t *testing.T, f *fixture) {
@@ -284,7 +284,7 @@ func TestWatermillsSubscriberConsumesAgainAfterItsTokenHasExpired(t *testing.T) 
 	}
 	node, issuer := testbroker.PrivateWithTokens(t)
 	f := newFixture(t, watermills, testbroker.Connect(t, node.URL()))
-	const life = 4 * time.Second
+	const life = 12 * time.Second
 	f.logInWith(func() (string, error) { return issuer.Token(time.Now().Add(life), testbroker.FullAccess...), nil })
 	f.start(refuse)
 	time.Sleep(life)

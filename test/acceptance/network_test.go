@@ -116,6 +116,7 @@ func TestParkingOnASilentNetworkWaitsOneTimeoutAndNotOneForEachMessage(t *testin
 	const count = 32
 	f := on(t, spillways)
 	proxy := f.throughProxy()
+	require.NoError(t, f.initialize())
 	f.settings.Concurrency, f.settings.BrokerTimeout = count, 2*time.Second
 	silenced := make(chan struct{})
 	s := f.start(func(msg *message.Message) error {

@@ -133,6 +133,26 @@ func TestAnEditOfMessagePackKeepsTheTypesThatJSONLacks(t *testing.T) {
 
 	assert.Equal(t, build(3, "a<b"), edit(t, body, `"price":2`, `"price":3`))
 	assert.Equal(t, build(2, "a<c"), edit(t, body, `b"]`, `c"]`))
+	for old, renamed := range map[string]string{"price": "total", "token": "proof", "at": "on"} {
+		want := bytes.Replace(build(2, "a<b"), msgp.AppendString(nil, old), msgp.AppendString(nil, renamed), 1)
+		assert.Equal(t, want, edit(t, body, `"`+old+`"`, `"`+renamed+`"`), old)
+	}
+
+	countAndSum := func(count int) []byte {
+		return msgp.AppendFloat64(msgp.AppendInt(msgp.AppendArrayHeader(nil, 2), count), 0)
+	}
+	body = newSet(t, codec.Config{}).Decode(amqp.Delivery{Body: countAndSum(0), ContentType: "application/msgpack"})
+	assert.Equal(t, countAndSum(5), edit(t, body, "[0", "[5"))
+}
+
+func TestAnEditIsRefusedACharacterThatItsCharsetLacks(t *testing.T) {
+	t.Parallel()
+	for charset, text := range map[string]string{"ISO-8859-1": "5 €", "us-ascii": "Müller"} {
+		body := newSet(t, codec.Config{}).Decode(amqp.Delivery{Body: []byte("plain"), ContentType: "text/plain; charset=" + charset})
+		require.NoError(t, body.Err)
+		_, err := body.Encode([]byte(text))
+		assert.ErrorContains(t, err, strings.ToLower(charset))
+	}
 }
 
 func TestACodecOfTheServicesOwnGetsTheUnpackedBodyAndMayPanic(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/ianaindex"
 	"golang.org/x/text/encoding/unicode"
 )
 
@@ -94,6 +95,10 @@ func charsetSteps(name string) ([]step, error) {
 		return nil, fmt.Errorf("its charset %q is unknown", name)
 	case charset == unicode.UTF8:
 		return nil, nil
+	}
+	// A browser takes names such as ISO-8859-1 for a larger charset, whose further characters the consumer would misread.
+	if exact, _ := ianaindex.IANA.Encoding(name); exact != nil && !strings.HasPrefix(strings.ToLower(name), "utf-") {
+		charset = exact
 	}
 	// The name "utf-16" leaves the order of bytes to the mark. The mark stays in the text, so that an edit keeps it.
 	charsetOf := func(in Input) encoding.Encoding {

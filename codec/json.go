@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"slices"
 )
 
 const (
@@ -48,31 +49,39 @@ func compact(document []byte) ([]byte, error) {
 
 // pair finds, for each item of an edited list, the index of the original item that it stands for, or -1.
 // Unchanged items are known by their text, and changed ones are paired in order.
-// That order is a guess if items were also added or removed.
+// That is a guess if a changed item may have moved, or if one of several equal items was removed.
 func pair(originals, edited []string) (indexes []int, isGuess bool) {
+	indexes = slices.Repeat([]int{-1}, len(edited))
+	isUsed, sameLength := make([]bool, len(originals)), len(originals) == len(edited)
 	unused := map[string][]int{}
-	for i, text := range originals {
-		unused[text] = append(unused[text], i)
-	}
-	isUsed := make([]bool, len(originals))
-	indexes = make([]int, len(edited))
-	var changed []int
-	for i, text := range edited {
-		if same := unused[text]; len(same) > 0 {
-			indexes[i], isUsed[same[0]], unused[text] = same[0], true, same[1:]
+	for at, text := range originals {
+		if sameLength && text == edited[at] {
+			indexes[at], isUsed[at] = at, true
 		} else {
-			indexes[i], changed = -1, append(changed, i)
+			unused[text] = append(unused[text], at)
 		}
 	}
-	var left int
-	for i := range originals {
-		if isUsed[i] {
-			continue
+	var changed []int
+	isKept := map[string]bool{}
+	for i, text := range edited {
+		isKept[text] = true
+		switch same := unused[text]; {
+		case indexes[i] >= 0:
+		case len(same) > 0:
+			indexes[i], isUsed[same[0]], unused[text] = same[0], true, same[1:]
+		default:
+			changed = append(changed, i)
 		}
-		if left < len(changed) {
-			indexes[changed[left]] = i
-		}
-		left++
 	}
-	return indexes, left > 0 && len(changed) > 0 && left != len(changed)
+	for at := range originals {
+		switch {
+		case isUsed[at]:
+		case len(changed) > 0:
+			isGuess = isGuess || !sameLength || changed[0] != at
+			indexes[changed[0]], changed = at, changed[1:]
+		default:
+			isGuess = isGuess || isKept[originals[at]]
+		}
+	}
+	return indexes, isGuess
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -82,11 +84,20 @@ func appendPackedMap(body, original, edited []byte, depth int) ([]byte, error) {
 		originals[name] = e
 	}
 
+	// A value whose key was renamed is known by its text.
+	removed, byText := maps.Clone(originals), map[string][]byte{}
+	for _, e := range entries {
+		delete(removed, e.key)
+	}
+	for _, name := range slices.Sorted(maps.Keys(removed)) {
+		byText[packedAsJSON(removed[name].value)] = removed[name].value
+	}
+
 	body = msgp.AppendMapHeader(body, uint32(len(entries)))
 	for _, e := range entries {
 		before, existed := originals[e.key]
 		if body = append(body, before.key...); !existed {
-			body = msgp.AppendString(body, e.key)
+			body, before.value = msgp.AppendString(body, e.key), byText[string(e.value)]
 		}
 		if body, err = appendPacked(body, before.value, e.value, depth+1); err != nil {
 			return nil, fmt.Errorf("%.40q: %w", e.key, err)

@@ -180,7 +180,8 @@ func (t protoType) keepUnknownInList(originals, edited protoreflect.List) error 
 	}
 	for at := range before {
 		if isGuess && !unchanged[at] && t.hasUnknown(originals.Get(at).Message(), before[at]) {
-			return errors.New("its items have fields that the descriptor does not name, so one edit cannot both change items and add or remove some")
+			return errors.New("its items have fields that the descriptor does not name, so one edit cannot both change items and add or remove some, " +
+				"nor remove one of several that look alike; without the descriptor, they show all their fields")
 		}
 	}
 	return nil

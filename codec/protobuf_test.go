@@ -71,6 +71,21 @@ func TestAnEditOfProtobufKeepsTheFieldsThatTheDescriptorLacks(t *testing.T) {
 	assert.ErrorContains(t, err, "curency")
 }
 
+func TestAnEditOfProtobufGivesNoItemAnothersUnnamedFields(t *testing.T) {
+	t.Parallel()
+	lines := func(first, second string) []byte {
+		return []byte(field(2, field(1, first)+field(9, "line 1")) + field(2, field(1, second)+field(9, "line 2")))
+	}
+	decode := func(body []byte) codec.Body {
+		return newSet(t, codec.Config{ProtoDescriptor: shopDescriptor(t)}).Decode(amqp.Delivery{Type: "shop.v1.OrderPlaced", Body: body})
+	}
+	assert.Equal(t, lines("b", "a"), edit(t, decode(lines("a", "a")), `"a"`, `"b"`))
+	_, err := decode(lines("a", "a")).Encode([]byte(`{"items":[{"sku":"a"}]}`))
+	assert.ErrorContains(t, err, "several that look alike")
+	_, err = decode(lines("a", "b")).Encode([]byte(`{"items":[{"sku":"b"},{"sku":"c"}]}`))
+	assert.ErrorContains(t, err, "cannot both change items and add or remove some")
+}
+
 func TestProtobufWithoutADescriptorIsReadAndEditedByFieldNumber(t *testing.T) {
 	t.Parallel()
 	body := newSet(t, codec.Config{}).Decode(amqp.Delivery{ContentType: "application/protobuf", Body: order("EURO", "a1", "b1")})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spillway/spillway/errorqueue/internal/unreadable"
 	"github.com/spillway/spillway/internal/header"
+	"github.com/spillway/spillway/internal/wire"
 )
 
 const (
@@ -61,7 +62,7 @@ func readMessage(d amqp.Delivery) Message {
 	failure := readFailure(d.Headers)
 	return Message{
 		ID:                identify(d, failure),
-		MessageID:         cmp.Or(header.String(d.Headers[watermillUUID]), d.MessageId),
+		MessageID:         producersID(d),
 		Origin:            failure.Queue,
 		Topic:             failure.Topic,
 		Handler:           failure.Handler,
@@ -77,6 +78,10 @@ func readMessage(d amqp.Delivery) Message {
 		UnreadableHeaders: unreadable.Names(d.Headers),
 		Delivery:          d,
 	}
+}
+
+func producersID(d amqp.Delivery) string {
+	return cmp.Or(header.String(d.Headers[watermillUUID]), d.MessageId)
 }
 
 // Versions after 00 may add fields.
@@ -100,12 +105,18 @@ func identify(d amqp.Delivery, failure header.Failure) string {
 	maps.DeleteFunc(own, func(name string, _ any) bool {
 		return header.IsBookkeeping(name) && name != unreadable.Header || header.IsBrokers(name) || name == "CC" || name == "BCC"
 	})
-	hash := sha256.New()
-	// Plain data always encodes, and a hash takes every write.
-	_ = json.NewEncoder(hash).Encode(encodeValue([]any{
+	parts := []any{
 		failure.Queue, failure.Error, failure.LastAt.Format(time.RFC3339Nano), own,
 		d.ContentType, d.ContentEncoding, d.Priority, d.CorrelationId, d.ReplyTo, d.MessageId, d.Timestamp, d.Type, d.AppId,
-	}))
+	}
+	// Without an ID from its producer, the route may be all that tells a message from another.
+	if producersID(d) == "" {
+		exchange, routingKey := wire.OriginalRoute(d)
+		parts = append(parts, exchange, routingKey)
+	}
+	hash := sha256.New()
+	// Plain data always encodes, and a hash takes every write.
+	_ = json.NewEncoder(hash).Encode(encodeValue(parts))
 	hash.Write(d.Body)
 	return hex.EncodeToString(hash.Sum(nil)[:idBytes])
 }

@@ -90,6 +90,21 @@ func TestExactlyTakesAsManyTwinsAsItListsAndReportsTheMissing(t *testing.T) {
 	assert.Equal(t, 1, s.Depth(s.errors))
 }
 
+func TestIDsTellApartMessagesThatDifferOnlyInTheirRoute(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, classic)
+	for _, key := range []string{"user.42.deleted", "user.43.deleted"} {
+		s.park(amqp.Publishing{Body: []byte("{}"), Headers: amqp.Table{header.OriginalExchange: "events", header.OriginalRoutingKey: key}})
+	}
+	chosen := s.list(errorqueue.Selection{Search: "user.43"})
+	require.Len(t, chosen, 1)
+
+	_, err := s.queue.Drop(t.Context(), errorqueue.Selection{Exactly: []string{chosen[0].ID}}, errorqueue.DropOptions{})
+
+	require.NoError(t, err)
+	assert.Equal(t, "user.42.deleted", s.Take(s.errors, 1)[0].Headers[header.OriginalRoutingKey])
+}
+
 func TestIDsTellApartMessagesThatDifferOnlyInAHeader(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, classic)

@@ -37,6 +37,7 @@ func TestSearchFindsWhatShowPrintsInEveryParkingQueue(t *testing.T) {
 		assert.Equal(t, exitDone, got.code)
 		assert.Regexp(t, fmt.Sprintf(`errors: %c message.*\n.*dlx_queue: %c message`, counts[0], counts[2]), got.stderr, typed)
 	}
+	assert.Contains(t, o.run("list", "--queue", deadLetters).stderr, "only the last counts: "+deadLetters)
 	assert.Contains(t, o.run("search", "--queue", deadLetters, "dear").stdout, "body: dear Müller")
 	assert.Contains(t, o.run("search", "--queue", deadLetters, "dear", "--json").stdout, `{"queue":"`+deadLetters+`","id":`)
 	assert.Contains(t, o.run("drop", "--search", "corr-77", "--yes").stdout, "Dropped 1 message")

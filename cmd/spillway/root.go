@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -93,6 +94,9 @@ kept, 4 an ID was not found, 130 interrupted.`,
 
 // withQueue runs work on the open queue.
 func (a *app) withQueue(ctx context.Context, work func(*errorqueue.Queue) error) error {
+	if slices.ContainsFunc(a.named, func(name string) bool { return name != a.config.Queue }) {
+		a.note("Warning: this command takes one --queue, and only the last counts: %s.", oneLine(a.config.Queue))
+	}
 	queue, err := a.open(ctx)
 	if err != nil {
 		return err

@@ -171,6 +171,25 @@ func (q *Queue) openKeys(ctx context.Context, work, exchange string) (*keylog.Lo
 	return log, err
 }
 
+// checkNotHeld keeps every operation off the messages behind a held key. Whatever takes them, even for a look, can get in the way of their release.
+func (q *Queue) checkNotHeld(ctx context.Context) error {
+	work, digest, isHeldQueue := topology.ParseHeldName(q.name)
+	if !isHeldQueue {
+		return nil
+	}
+	log, err := q.openKeys(ctx, work, "")
+	if errors.Is(err, ErrNoKeys) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer log.Close()
+	if _, held := log.Hold(digest); held {
+		return fmt.Errorf("queue %q has the messages behind a held key, and even a look could break their order: release the key to let them run", q.name)
+	}
+	return nil
+}
+
 func (q *Queue) describeHold(ctx context.Context, work string, hold keylog.Hold) (HeldKey, error) {
 	key := HeldKey{
 		Queue: work, Key: hold.Key, Digest: hold.Digest, Since: hold.Since, State: string(hold.State),

@@ -96,7 +96,7 @@ type Queue struct {
 	spooling *sync.Mutex
 }
 
-// Open connects to the broker and checks that the queue exists.
+// Open connects to the broker and checks that the queue exists. It refuses the queue of a key that is held.
 func Open(ctx context.Context, config Config) (*Queue, error) {
 	if config.Timeout < 0 {
 		return nil, fmt.Errorf("the timeout is %s, and must not be negative", config.Timeout)
@@ -127,7 +127,10 @@ func Open(ctx context.Context, config Config) (*Queue, error) {
 	if uri, err := amqp.ParseURI(config.URL); err == nil && config.Credentials == nil {
 		q.user = uri.Username
 	}
-	if _, err := inspect(ctx, q.reading, q.name); err != nil {
+	if _, err = inspect(ctx, q.reading, q.name); err == nil {
+		err = q.checkNotHeld(ctx)
+	}
+	if err != nil {
 		_ = q.Close()
 		return nil, err
 	}

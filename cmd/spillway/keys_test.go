@@ -10,6 +10,7 @@ import (
 
 	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/keyhash"
+	"github.com/spillway/spillway/internal/topology"
 	"github.com/spillway/spillway/internal/wire"
 )
 
@@ -61,10 +62,16 @@ func TestADropReleasesTheKeyAndItsQuestionSaysSo(t *testing.T) {
 	assert.Contains(t, o.run("keys", o.work).stdout, "releasing")
 }
 
-func TestWhatWaitsBehindAKeyCanBeMovedByHand(t *testing.T) {
+func TestWhatWaitsBehindAKeyCanBeMovedByHandOnlyIfItsHoldIsGone(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, nil)
-	require.Equal(t, exitDone, o.run("replay", "--queue", o.hold("ann"), "--all", "--to", o.work, "--yes").code)
+	followers := o.hold("ann")
+	refused := o.run("list", "--queue", followers)
+	assert.Equal(t, exitFailed, refused.code)
+	assert.Contains(t, refused.stderr, "release the key")
+
+	o.DeleteQueue(o.work + topology.KeyLogSuffix)
+	require.Equal(t, exitDone, o.run("replay", "--queue", followers, "--all", "--to", o.work, "--yes").code)
 	moved := o.Take(o.work, 2)[0]
 	assert.NotContains(t, moved.Headers, header.Forwarded)
 	assert.Equal(t, "paid", wire.Restore(moved).RoutingKey)

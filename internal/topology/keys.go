@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -36,6 +37,13 @@ const (
 
 // HeldName names the queue in which the later messages of a held key wait.
 func HeldName(work, digest string) string { return work + heldInfix + digest }
+
+// ParseHeldName undoes HeldName, and reports false for any other name.
+func ParseHeldName(queue string) (work, digest string, ok bool) {
+	work, _ = WorkOfForwarded(queue)
+	digest, ok = strings.CutPrefix(queue, work+heldInfix)
+	return work, digest, ok && work != ""
+}
 
 // PartitionName names one of so many partitions, counted from 0.
 func PartitionName(work string, index, of int) string {
@@ -136,6 +144,8 @@ func (p *Plan) CheckKeys(temporary bool) error {
 		problem = errors.New("it is a stream, whose messages cannot be moved")
 	case temporary:
 		problem = errors.New("it is exclusive or deletes itself, which would strand the messages that were moved from it")
+	case p.IsQuorum() && p.Arguments["x-expires"] != nil:
+		problem = errors.New("it is a quorum queue with x-expires, and could expire with its messages while no replica consumes it")
 	default:
 		return nil
 	}

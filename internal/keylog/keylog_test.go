@@ -161,6 +161,27 @@ func TestAFormerConsumerChangesNoHoldOfItsSuccessor(t *testing.T) {
 	assert.ElementsMatch(t, []Hold{a, b}, f.open(f.URL).Holds())
 }
 
+func TestALateEntryGivesWayToLaterOnesOfItsOwnTenure(t *testing.T) {
+	f := newFixture(t)
+	log, a := f.open(f.URL), parked("A")
+	tenure, err := log.Begin(t.Context(), Partition{})
+	require.NoError(t, err)
+	require.NoError(t, tenure.Put(t.Context(), a))
+
+	publish := log.config.Publish
+	var late amqp.Publishing
+	log.config.Publish = func(_ context.Context, msg amqp.Publishing) error { late = msg; return broker.ErrTimeout }
+	require.ErrorIs(t, tenure.End(t.Context(), a.Digest), broker.ErrTimeout)
+	log.config.Publish = publish
+	require.NoError(t, tenure.End(t.Context(), a.Digest))
+	require.NoError(t, tenure.Put(t.Context(), a))
+	require.NoError(t, publish(t.Context(), late))
+
+	require.NoError(t, log.Sync(t.Context()))
+	assert.Equal(t, []Hold{a}, log.Holds())
+	assert.Equal(t, []Hold{a}, f.open(f.URL).Holds())
+}
+
 func TestAnEntryThatWasShutOutStaysSoWhenTheStreamIsTrimmed(t *testing.T) {
 	a, b, former, successor := parked("A"), parked("B"), tenureName{ID: "former"}, tenureName{ID: "successor"}
 	entries := []entry{

@@ -31,6 +31,8 @@ type entry struct {
 	Begin   *tenureName `json:"begin,omitempty"`
 	// Tenure makes a Hold or an End count only while that tenure lasts.
 	Tenure *tenureName `json:"tenure,omitempty"`
+	// Number counts the tenure's entries. One that was late on a stalled connection gives way to those after it.
+	Number int64 `json:"number,omitempty"`
 	// AsOf marks a Hold or an End as a restatement of what was true at this offset. It gives way to any later change.
 	AsOf *int64 `json:"as_of,omitempty"`
 }
@@ -77,6 +79,9 @@ type record struct {
 	hold *Hold
 	// version is the offset of the latest change.
 	version int64
+	// tenure and number are those of the latest change that a tenure has made.
+	tenure string
+	number int64
 }
 
 // table is what the entries up to some offset add up to.
@@ -99,18 +104,20 @@ func newTable() *table { return &table{records: map[string]*record{}, firstOffse
 
 // apply takes the entry at t.offset. It returns the hold that the entry has released, if any.
 func (t *table) apply(e entry) (released *Hold) {
-	switch isShutOut := e.Tenure != nil && t.tenures.shutOut(*e.Tenure); {
+	digest, hold := e.End, e.Hold
+	if hold != nil {
+		bounded := hold.bounded()
+		digest, hold = bounded.Digest, &bounded
+	}
+	switch {
 	case e.Begin != nil:
 		t.tenures.begin(*e.Begin)
-	case e.Hold != nil && isShutOut:
-		t.overrule(e.Hold.Digest)
-	case e.End != "" && isShutOut:
-		t.overrule(e.End)
-	case e.Hold != nil:
-		hold := e.Hold.bounded()
-		t.state(hold.Digest, &hold, e.AsOf)
-	case e.End != "":
-		t.state(e.End, nil, e.AsOf)
+	case digest != "" && t.isLate(e, digest):
+		t.overrule(digest)
+	case digest != "":
+		if t.state(digest, hold, e.AsOf); e.Tenure != nil {
+			t.records[digest].tenure, t.records[digest].number = e.Tenure.ID, e.Number
+		}
 	case e.Release != nil:
 		return t.release(*e.Release)
 	case e.Layout == nil:
@@ -122,22 +129,35 @@ func (t *table) apply(e entry) (released *Hold) {
 	return nil
 }
 
+// isLate reports whether an entry comes after a later tenure has begun, or after a later change of this key in its own.
+func (t *table) isLate(e entry, digest string) bool {
+	if e.Tenure == nil {
+		return false
+	}
+	r := t.records[digest]
+	return t.tenures.shutOut(*e.Tenure) || r != nil && r.tenure == e.Tenure.ID && r.number > e.Number
+}
+
 func (t *table) state(digest string, hold *Hold, asOf *int64) {
-	version, old := t.offset, t.records[digest]
+	version, r := t.offset, t.records[digest]
 	if asOf != nil {
 		version = min(*asOf, version)
 	}
-	if old != nil && version < old.version {
-		t.contradict(&old.statement)
+	if r == nil {
+		r = &record{version: version}
+		t.records[digest] = r
+	}
+	if version < r.version {
+		t.contradict(&r.statement)
 		return
 	}
-	if old != nil && isHold(old.hold) {
+	if isHold(r.hold) {
 		t.held--
 	}
 	if isHold(hold) {
 		t.held++
 	}
-	t.records[digest] = &record{statement{at: t.size}, hold, version}
+	r.statement, r.hold, r.version = statement{at: t.size}, hold, version
 }
 
 // overrule leaves a key as it is, and has that restated as of the entry that says otherwise.

@@ -29,9 +29,10 @@ func (p Partition) Has(digest string) bool {
 // A consumer that has lost its channel goes on writing until it notices, and an entry can be late on a stalled connection.
 // So once the next tenure has begun, the entries of this tenure count for nothing.
 type Tenure struct {
-	log   *Log
-	name  tenureName
-	begun atomic.Bool
+	log     *Log
+	name    tenureName
+	begun   atomic.Bool
+	written atomic.Int64
 }
 
 type tenureName struct {
@@ -82,7 +83,7 @@ func (t *Tenure) write(ctx context.Context, e entry) error {
 	if err := t.begin(ctx); err != nil {
 		return err
 	}
-	e.Tenure = &t.name
+	e.Tenure, e.Number = &t.name, t.written.Add(1)
 	err := t.log.write(ctx, e)
 	if t.IsOver() {
 		return ErrTenureOver

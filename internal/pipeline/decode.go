@@ -26,11 +26,21 @@ func (d *Delivery) Decode(marshaler amqp.Marshaler) {
 		}
 		if err == nil {
 			d.Message = msg
+			d.hideHoldMark()
 			return
 		}
 		d.Fault = flow.Fault{Kind: recoverer.Undecodable, Err: fmt.Errorf("cannot decode the message: %w", err)}
 	}
 	d.Message = message.NewMessage(wire.Text(d.Raw.Headers[amqp.DefaultMessageUUIDHeaderKey]), nil)
+}
+
+// hideHoldMark keeps a message that the handler builds from this one's metadata from passing for the culprit.
+func (d *Delivery) hideHoldMark() {
+	if queue, marked := d.Message.Metadata[header.HeldIn]; marked && d.Queue != nil && queue == d.Queue.Queue {
+		for _, name := range []string{header.HeldIn, header.HeldKey, header.Hold} {
+			delete(d.Message.Metadata, name)
+		}
+	}
 }
 
 // Key returns the key by which a decoded message is ordered. If that cannot be found it gets a fault, since handling it could break the order.

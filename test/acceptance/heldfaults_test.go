@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/errorqueue"
+	"github.com/spillway/spillway/internal/header"
 	"github.com/spillway/spillway/internal/keyhash"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/preset"
@@ -103,6 +104,30 @@ func TestACulpritIsAnOrdinaryMessageInAnotherQueue(t *testing.T) {
 			second.send(charge("bob", 0), stranger)
 			second.awaitFollowers("bob", 1)
 		})
+	}
+}
+
+func TestAHandlerCannotPassOnTheMarkOfACulprit(t *testing.T) {
+	f := on(t, spillways)
+	b := newBank(f, 10, "ann/0")
+	seen := make(chan message.Metadata, 1)
+	f.inside = append(f.inside, func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			if string(msg.Payload) == "mended" {
+				seen <- msg.Metadata
+			}
+			return h(msg)
+		}
+	})
+	b.open()
+	f.send(charge("ann", 0))
+	f.awaitHeld("ann")
+	f.send(amqp091.Publishing{Headers: f.Take(f.errorQueue, 1)[0].Headers, Body: []byte("mended")}) // As a shovel would.
+
+	metadata := testbroker.Receive(t, seen)
+	f.awaitHeld()
+	for _, name := range []string{header.HeldIn, header.HeldKey, header.Hold} {
+		assert.NotContains(t, metadata, name)
 	}
 }
 

@@ -17,7 +17,7 @@ type offsets struct {
 	// unsettled holds the offsets below next that have been delivered and have no outcome yet.
 	unsettled map[int64]struct{}
 	next      int64
-	// startedAt is when the first session began to consume.
+	// startedAt is when the first session began to consume, or would have.
 	startedAt time.Time
 }
 
@@ -52,6 +52,15 @@ func (o *offsets) forget() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.unsettled, o.next = nil, 0
+}
+
+// noteLateStart is for a subscription that has begun without a session, as under a pause. What is published from now on is its own.
+func (o *offsets) noteLateStart() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.startedAt.IsZero() {
+		o.startedAt = time.Now()
+	}
 }
 
 // resume returns the arguments for a consumer that is about to start.

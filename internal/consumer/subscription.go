@@ -45,6 +45,9 @@ func Open(ctx context.Context, config Config) (_ *Subscription, run func(), _ er
 		s.closeKeyLog()
 		return nil, nil, err
 	}
+	if first == nil {
+		s.main.offsets.noteLateStart()
+	}
 	if config.CrashLimit > 0 && config.Queue.Ordered && config.Queue.HoldKeys == 0 {
 		s.Logger.Error("The crash limit has no effect on this queue", errors.New("an ordered queue needs hold-keys for that"), nil)
 	}

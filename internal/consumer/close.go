@@ -3,6 +3,7 @@ package consumer
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -80,7 +81,11 @@ func (n *session) queueIsBehind(ctx context.Context) bool {
 
 // leftovers returns the deliveries that were prefetched or interrupted, once they fill the prefetch or the queue is empty.
 func (n *session) leftovers() []amqp.Delivery {
-	ctx, cancel := context.WithTimeout(context.Background(), ackPatience)
+	patience := ackPatience
+	if n.Queue.Ordered {
+		patience = max(patience, n.connection.Timeout()/4)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	for more := true; more && n.acks.unsettled() < n.prefetch; {
 		select {
@@ -92,6 +97,9 @@ func (n *session) leftovers() []amqp.Delivery {
 		case <-time.After(emptyAfter):
 			more = n.queueIsBehind(ctx)
 		}
+	}
+	if ctx.Err() != nil && n.Queue.Ordered {
+		n.Logger.Error("Messages may go back to the queue out of order", fmt.Errorf("it has not taken the last acks in %s", patience), nil)
 	}
 	return n.takeUnhandled()
 }

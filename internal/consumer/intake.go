@@ -72,7 +72,7 @@ func (n *session) take(raw *amqp.Delivery) {
 		n.forward(raw)
 		return
 	case isMarker && n.yield != nil:
-		n.answerMarker(raw.DeliveryTag, token)
+		n.answerMarker(raw, token)
 		return
 	}
 	d := n.newDelivery(raw)

@@ -182,7 +182,13 @@ func (n *session) forward(raw *amqp.Delivery) {
 }
 
 // answerMarker tells the reader once all that came before a marker is settled. If the session ends first, the marker goes back with the rest.
-func (n *session) answerMarker(tag uint64, token string) {
+func (n *session) answerMarker(raw *amqp.Delivery, token string) {
+	tag := raw.DeliveryTag
+	// A quorum queue can return a marker ahead of messages that were before it. The reader sends another.
+	if raw.Redelivered {
+		n.acks.ack(tag)
+		return
+	}
 	n.busy.Go(func() {
 		for !n.acks.isOldest(tag) {
 			if !flow.Sleep(markerPoll, n.intake.Done()) {

@@ -58,7 +58,10 @@ func (n *session) gather(ctx context.Context) error {
 	for i, size := range gatherBatches {
 		queue, err := n.count(ctx)
 		// This session's consumers count, so an answer with none is not the queue's own.
-		for err == nil && queue.Consumers == 0 && flow.Sleep(emptyAfter, ctx.Done()) {
+		for err == nil && queue.Consumers == 0 {
+			if !flow.Sleep(emptyAfter, ctx.Done()) {
+				return errors.New("the queue's leader does not say whether it has messages that it got back earlier")
+			}
 			queue, err = n.count(ctx)
 		}
 		if err != nil || queue.Messages == 0 {

@@ -18,6 +18,8 @@ const (
 	// and lostPatience how long a feed does that knows of messages which the queue should have got back.
 	blankPatience = time.Second
 	lostPatience  = 10 * time.Second
+	// leaderPatience is how long the broker waits for a quorum queue's leader, before it answers as for an empty queue.
+	leaderPatience = 250 * time.Millisecond
 )
 
 // takesTurns reports whether replicas consume the work queue one at a time, under its lock.
@@ -71,7 +73,7 @@ func (n *session) takeLock(ctx context.Context) error {
 		return err
 	}
 	// The last holder's messages are back only once its consumer is gone. A consumer that knows of no lock has to go first too.
-	if queue, err := n.count(ctx); err != nil && !broker.IsRefusal(err) {
+	if queue, err := n.countByLeader(ctx); err != nil && !broker.IsRefusal(err) {
 		return err
 	} else if queue.Consumers > 0 {
 		return lock.ErrTaken
@@ -80,4 +82,16 @@ func (n *session) takeLock(ctx context.Context) error {
 		return nil
 	}
 	return n.takeOver(ctx)
+}
+
+// countByLeader is count that asks again for as long as the answer may only stand in for that of a slow leader.
+func (f *feed) countByLeader(ctx context.Context) (amqp.Queue, error) {
+	for began := time.Now(); time.Since(began) < f.connection.Timeout(); {
+		asked := time.Now()
+		queue, err := f.count(ctx)
+		if err != nil || queue.Messages > 0 || queue.Consumers > 0 || time.Since(asked) < leaderPatience || !f.Queue.IsQuorum() {
+			return queue, err
+		}
+	}
+	return amqp.Queue{}, fmt.Errorf("the leader of queue %q: %w", f.name, broker.ErrTimeout)
 }

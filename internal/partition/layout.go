@@ -16,8 +16,12 @@ import (
 	"github.com/spillway/spillway/internal/wire"
 )
 
-// slowChange is how long a change of layout waits for a partition before the log says so, and again each time that the wait has doubled.
-const slowChange = 30 * time.Second
+const (
+	// slowChange is how long a change of layout waits for a partition before the log says so, and again each time that the wait has doubled.
+	slowChange = 30 * time.Second
+	// markerInterval is how often a partition that has not answered is checked for its marker.
+	markerInterval = time.Second
+)
 
 // TakeOver makes this replica the reader, and brings the number of partitions to that of its settings.
 // locked is the channel that has the work queue's lock, and ctx must end when that channel closes. The Log must have been synced since.
@@ -72,26 +76,54 @@ func (c Config) change(ctx context.Context, layout keylog.Layout, locked topolog
 // A count would not do: it leaves out the messages that a consumer holds.
 func (c Config) awaitEmpty(ctx context.Context, partitions []topology.Endpoint) error {
 	defer c.Declarer.Forget(partitions...)
-	answers := make([]<-chan struct{}, len(partitions))
+	markers := make([]marker, len(partitions))
 	for i, partition := range partitions {
 		token, answered, forget := c.Log.Expect()
 		defer forget()
-		answers[i] = answered
+		markers[i] = marker{partition, token, answered}
 		if err := c.Mover.Publish(ctx, partition, wire.Marker(token)); err != nil {
 			return err
 		}
 	}
 	began, patience := time.Now(), slowChange
-	for i := 0; i < len(partitions); {
+	for len(markers) > 0 {
 		select {
-		case <-answers[i]:
-			i++
-		case <-time.After(time.Until(began.Add(patience))):
-			c.Logger.Error("New messages still wait for the number of partitions to change",
-				fmt.Errorf("queue %q has not been worked off in %s", partitions[i].Queue, patience), nil)
-			patience *= 2
+		case <-markers[0].answered:
+			markers = markers[1:]
+		case <-time.After(markerInterval):
+			if time.Since(began) > patience {
+				c.Logger.Error("New messages still wait for the number of partitions to change",
+					fmt.Errorf("queue %q has not been worked off in %s", markers[0].partition.Queue, patience), nil)
+				patience *= 2
+			}
+			if err := c.repeatMarkers(ctx, markers); err != nil {
+				return err
+			}
 		case <-ctx.Done():
 			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+type marker struct {
+	partition topology.Endpoint
+	token     string
+	answered  <-chan struct{}
+}
+
+// repeatMarkers replaces those that may be gone: purged, expired, or dropped by a consumer that got them a second time.
+// A partition with ready messages gets none, so the repeats cannot outgrow its consumer's prefetch.
+func (c Config) repeatMarkers(ctx context.Context, markers []marker) error {
+	for _, m := range markers {
+		if flow.Closed(m.answered) {
+			continue
+		}
+		if state, err := c.Connection.Count(ctx, m.partition.Queue); state.Messages > 0 || err != nil && !broker.IsDeleted(err) {
+			continue
+		}
+		if err := c.Mover.Publish(ctx, m.partition, wire.Marker(m.token)); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +51,8 @@ type Share struct {
 	// freeSince is when each partition was first found without a consumer, at the latest search and all before it.
 	freeSince             map[int]time.Time
 	searchedAt, keepUntil time.Time
+	// uncountedSince is when the replicas could no longer be counted, or zero.
+	uncountedSince time.Time
 }
 
 // tenure is one call of Consume.
@@ -116,9 +119,13 @@ func (s *Share) balance(ctx context.Context) error {
 		return nil
 	}
 	replicas, err := s.countReplicas(ctx)
-	if err != nil || replicas == 0 {
+	switch {
+	case err != nil && !broker.IsRefusal(err):
 		return err
+	case replicas == 0:
+		return cmp.Or(err, s.goOnUncounted(ctx))
 	}
+	s.uncountedSince = time.Time{}
 	even, extras := s.of/replicas, s.of%replicas
 	if s.extra.isOpen() && s.extraIndex >= extras {
 		s.extra.close()
@@ -144,16 +151,34 @@ func (s *Share) balance(ctx context.Context) error {
 	if len(mine) > share && time.Now().After(s.keepUntil) {
 		s.giveUp(mine[share:])
 	}
+	s.takeFree(ctx, free, share-len(mine))
+	return nil
+}
+
+// goOnUncounted is for a replica that cannot tell its share. It keeps what it has, and leaves no partition without a consumer.
+func (s *Share) goOnUncounted(ctx context.Context) error {
+	if s.uncountedSince.IsZero() {
+		s.uncountedSince = time.Now()
+	}
+	if time.Since(s.uncountedSince) < orphanAfter {
+		return nil
+	}
+	free, err := s.findFree(ctx)
+	s.takeFree(ctx, free, 0)
+	return cmp.Or(err, fmt.Errorf("queue %q, which counts the replicas, does not answer", s.Plan.Replicas().Queue))
+}
+
+// takeFree takes so many of the free partitions, and any orphans besides.
+func (s *Share) takeFree(ctx context.Context, free []int, wanted int) {
 	for i, index := range free {
 		switch {
-		case len(mine)+i < share:
+		case i < wanted:
 			s.take(ctx, index)
 		case time.Since(s.freeSince[index]) > orphanAfter:
 			s.keepUntil = time.Now().Add(orphanKept)
 			s.take(ctx, index)
 		}
 	}
-	return nil
 }
 
 // mine lists the partitions that this replica consumes, and is not giving up.

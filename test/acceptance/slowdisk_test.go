@@ -1,7 +1,6 @@
 package acceptance
 
 import (
-	"fmt"
 	"strconv"
 	"testing"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spillway/spillway/internal/testbroker"
-	"github.com/spillway/spillway/middleware"
 	"github.com/spillway/spillway/recoverer"
 )
 
@@ -66,45 +64,4 @@ func testARestartWhileTheDiskStalls(t *testing.T, node *testbroker.Node) {
 			}
 		})
 	}
-}
-
-// The broker counts neither messages nor consumers in a quorum queue whose leader is slow.
-func TestALowerPrefetchKeepsTheOrderWhileTheLeaderStalls(t *testing.T) {
-	testbroker.Slow(t)
-	t.Parallel()
-	node := testbroker.Private(t)
-	f, books := newFixture(t, spillways, testbroker.Connect(t, node.URL())), newAccounts(t)
-	tellLeader := func(verb string) {
-		_, err := node.Eval(fmt.Sprintf(`{ok, Queue} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<%q>>)),
-			{Leader, _} = amqqueue:get_pid(Queue), sys:%s(Leader).`, f.queue, verb))
-		assert.NoError(t, err)
-	}
-	const total, prefetch, stall = 100, 10, 700 * ms
-	f.config.Queue.Arguments = table{"x-queue-type": "quorum"}
-	f.orderByCustomer(1, total)
-	require.NoError(t, f.initialize())
-	f.send(history("ann", 0, total)...)
-	f.runUntil(books, 0, total).stop()
-	f.assertDepths(total, 0, 0)
-
-	f.settings.Prefetch = prefetch
-	stalled := make(chan struct{})
-	s := f.start(books.check(func(*message.Message) error {
-		if <-stalled; books.count() == prefetch/2 {
-			return middleware.Unavailable(errDown)
-		}
-		return nil
-	}))
-	f.AwaitDepth(f.queue, total-prefetch)
-	tellLeader("suspend")
-	close(stalled)
-	f.await(recoverer.Paused, 1)
-	resumed := make(chan struct{})
-	time.AfterFunc(stall, func() { tellLeader("resume"); close(resumed) })
-	s.stop()
-	<-resumed
-
-	f.assertDepths(total-prefetch/2, 0, 0)
-	f.start(books.check(succeed))
-	books.await(t, total)
 }

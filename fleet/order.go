@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/internal/fleet/orders"
 	"github.com/spillway/spillway/internal/fleet/transport"
@@ -144,15 +146,24 @@ func (c *Client) give(ctx context.Context, order orders.Order, options Options) 
 
 // survey makes sure that the fleet knows a queue, and counts the queue's consumers that are outside the fleet.
 func (c *Client) survey(ctx context.Context, queue string) (int, error) {
-	outsiders, replies, err := c.askAndCount(ctx, queue)
+	counts, replies, err := c.askAndCount(ctx, queue)
 	if err != nil {
 		return 0, err
 	}
 	var status Status
+	outsiders := counts.Consumers
 	for _, r := range replies {
 		status.Replicas = append(status.Replicas, r.Replica)
 		if outsiders -= r.Consumers[queue]; r.Replica.Silent && r.Replica.has(queue) {
 			outsiders-- // Its consumer is no outsider.
+		}
+	}
+	// A quorum queue with a single active consumer counts no standby, so the sum does not tell whose the active one is.
+	if outsiders <= 0 && counts.Consumers > 0 && allStandBy(status.Replicas, queue) {
+		if counts.Messages > 0 {
+			outsiders = 1
+		} else {
+			c.warn(errors.New("no replica has had a message of this queue yet, so its single active consumer may be outside the fleet"))
 		}
 	}
 	if status.Knows(queue) != nil {
@@ -164,20 +175,26 @@ func (c *Client) survey(ctx context.Context, queue string) (int, error) {
 	return max(outsiders, 0), status.Knows(queue)
 }
 
-// askAndCount returns the queue's consumers as they were when the replicas answered. It asks again if one has come or gone meanwhile.
-func (c *Client) askAndCount(ctx context.Context, queue string) (consumers int, replies []reply, err error) {
+func allStandBy(replicas []Replica, queue string) bool {
+	return !slices.ContainsFunc(replicas, func(r Replica) bool {
+		return slices.ContainsFunc(r.Queues, func(q Queue) bool { return q.Queue == queue && q.State != Standby })
+	})
+}
+
+// askAndCount returns the queue's counts as they were when the replicas answered. It asks again if a consumer has come or gone meanwhile.
+func (c *Client) askAndCount(ctx context.Context, queue string) (counts amqp.Queue, replies []reply, err error) {
 	const tries = 3
 	before, _ := c.bus.Inspect(ctx, queue) // The next count tells of a failure.
 	for try := 1; ; try++ {
 		if replies, err = c.ask(ctx, nil, cmp.Or(c.wait, statusWait)); err != nil {
-			return 0, nil, err
+			return amqp.Queue{}, nil, err
 		}
 		after, err := c.bus.Inspect(ctx, queue)
 		if err != nil && !transport.IsMissing(err) {
 			c.warn(fmt.Errorf("a consumer outside the fleet may go unnoticed: %w", err))
 		}
 		if err != nil || after.Consumers == before.Consumers || try == tries {
-			return min(before.Consumers, after.Consumers), replies, nil
+			return amqp.Queue{Consumers: min(before.Consumers, after.Consumers), Messages: min(before.Messages, after.Messages)}, replies, nil
 		}
 		before = after
 	}
@@ -221,6 +238,8 @@ func (r *Result) tally(replies []reply) error {
 			r.Others, faults = append(r.Others, replica), append(faults, name+" did not answer")
 		case hasQueue && each.Obeyed:
 			r.Obeyed = append(r.Obeyed, replica)
+		case hasQueue && each.Hindrance != "":
+			r.Others, faults = append(r.Others, replica), append(faults, name+" cannot: "+text.Line(each.Hindrance, orders.MaxReason))
 		case hasQueue && r.Order.Action != orders.ParkProbe:
 			r.Others, faults = append(r.Others, replica), append(faults, name+" has a later order, or a clock by which this one is over")
 		}

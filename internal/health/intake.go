@@ -17,6 +17,8 @@ type Intake struct {
 	HasConsumer bool
 	// Standby is set while it waits for its turn as the one active consumer, and Down while it fails to consume.
 	Standby, Down bool
+	// Unstoppable is why no pause or limit holds its messages back, or nil.
+	Unstoppable error
 	// OfPartitions is set for the intake of a partition, and is their number.
 	OfPartitions int
 	// Held is nil for a queue that holds no keys, and on all but one of a subscription's intakes.

@@ -23,6 +23,9 @@ const loopingAfter = 5
 var (
 	errRedialling = errors.New("the subscriber has lost its connection")
 	errUnconsumed = errors.New("it has messages and no consumer")
+
+	errAckedAhead   = errors.New("middleware before the preset's acks each message, and Watermill's subscriber then takes the next; use Preset.NewSubscriber")
+	errUnattributed = errors.New("the subscriber does not say which queue a message is from; give each handler a subscriber on a Config of its own")
 )
 
 // subscription is what is known of the subscriber's work on one queue.
@@ -35,6 +38,8 @@ type subscription struct {
 	active atomic.Bool
 	// interrupted is true from the loss of a channel until the subscriber starts again, which a hung handler prevents.
 	interrupted atomic.Bool
+	// ackedAhead is set once a message has reached the middleware acked. The subscriber does not wait for such a message.
+	ackedAhead atomic.Bool
 	// starts counts those in a row, and startedAt is the latest, in Unix nanoseconds.
 	starts, startedAt   atomic.Int64
 	channels            atomic.Int64
@@ -114,10 +119,26 @@ func (s *source) intakes() (intakes []health.Intake) {
 		if !closed && u.active.Load() {
 			// Only a delivery tells a single active consumer that it is the one, and only a delivery makes a channel known.
 			standby := u.queue.Arguments[topology.SingleActiveConsumer] == true && u.channels.Load() == 0
-			intakes = append(intakes, health.Intake{Queue: name, HasConsumer: true, Standby: standby, Down: s.troubleOf(u, redialling) != nil})
+			intakes = append(intakes, health.Intake{
+				Queue: name, HasConsumer: true, Standby: standby, Down: s.troubleOf(u, redialling) != nil, Unstoppable: s.unstoppable(u),
+			})
 		}
 	}
 	return intakes
+}
+
+// unstoppable is called with the source's lock.
+func (s *source) unstoppable(u *subscription) error {
+	if u.ackedAhead.Load() {
+		return errAckedAhead
+	}
+	for _, other := range s.byTopic {
+		// A channel of the subscription's own shows that its messages are not among those.
+		if other.queue.Queue == "" && u.channels.Load() == 0 {
+			return errUnattributed
+		}
+	}
+	return nil
 }
 
 func (s *source) reconnected() {

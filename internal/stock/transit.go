@@ -7,6 +7,7 @@ import (
 	"sync"
 	"weak"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -75,6 +76,9 @@ func Intercept(next message.HandlerFunc) message.HandlerFunc {
 			a.Queue = a.channel.queueFor(message.SubscribeTopicFromCtx(msg.Context()))
 			if u := a.channel.subscription.Load(); u != nil {
 				u.returns.noteArrival(a.Raw.Headers)
+				if !a.Replaced && flow.Closed(msg.Acked()) && !u.ackedAhead.Swap(true) {
+					a.channel.source.Logger.Error("No pause can stop this queue", errAckedAhead, watermill.LogFields{"queue": u.queue.Queue})
+				}
 			}
 			if a.Fault != nil && flow.Closed(msg.Nacked()) {
 				return nil, context.Canceled // A probe, nacked in advance to detect this middleware.

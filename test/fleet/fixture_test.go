@@ -36,8 +36,10 @@ type service struct {
 	config      amqp.Config
 	settings    preset.Settings
 	options     []preset.Option
-	handle      func(*message.Message) error
-	operator    *fleet.Client
+	// outside is middleware before the preset's.
+	outside  []message.HandlerMiddleware
+	handle   func(*message.Message) error
+	operator *fleet.Client
 
 	mu       sync.Mutex
 	calls    map[string][]time.Time
@@ -105,6 +107,7 @@ func (s *service) start() *replica {
 	require.NoError(s.t, err)
 
 	router, handle := message.NewDefaultRouter(nil), s.handle
+	router.AddMiddleware(s.outside...)
 	router.AddMiddleware(r.Middleware)
 	for name, queue := range map[string]string{"book": s.work, "mail": s.other} {
 		router.AddConsumerHandler(name, queue, subscriber, func(msg *message.Message) error {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+	stock "github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -176,6 +178,69 @@ func TestAConsumerOutsideTheFleetIsNotTakenToHaveObeyed(t *testing.T) {
 		}
 		s.resume()
 	})
+}
+
+//ci:every-broker
+func TestASingleActiveConsumerOutsideTheFleetIsNotTakenToHaveObeyed(t *testing.T) {
+	s := onSharedBroker(t)
+	s.config.Queue.Arguments, s.settings.Prefetch = amqp091.Table{"x-queue-type": "quorum", "x-single-active-consumer": true}, 1
+	s.handle = func(*message.Message) error { return middleware.Unavailable(errors.New("it keeps the backlog")) }
+	s.settings.Fleet.Service, s.settings.Outage.ProbeInterval = "", 30*time.Second
+	s.start()
+	s.send(s.work, 5)
+	s.awaitCalls(s.work, 1)
+	s.settings.Fleet.Service = "ledger"
+	s.startReplicas(2)
+	s.AwaitDepth(s.work, 4)
+
+	result, err := s.operator.Pause(t.Context(), s.work, byAna)
+
+	require.ErrorIs(t, err, fleet.ErrNotObeyed)
+	assert.Equal(t, 1, result.Outsiders)
+}
+
+func TestAReplicaThatCannotBePausedSaysSo(t *testing.T) {
+	t.Parallel()
+	for reason, hinder := range map[string]func(*service){
+		"acks each message": func(s *service) { s.outside = append(s.outside, stock.InstantAck) },
+		"does not say which queue": func(s *service) {
+			topics := 0
+			s.other, s.config.Queue.GenerateName = s.work, func(topic string) string {
+				if topics++; topics == 2 {
+					return s.Name("second")
+				}
+				return topic
+			}
+		},
+	} {
+		t.Run(reason, func(t *testing.T) {
+			s := onSharedBroker(t)
+			s.isStock = true
+			hinder(s)
+			s.startReplicas(1)
+			s.send(s.work, 1)
+			s.awaitCalls(s.work, 1)
+
+			_, err := s.operator.Pause(t.Context(), s.work, byAna)
+
+			require.ErrorIs(t, err, fleet.ErrNotObeyed)
+			assert.ErrorContains(t, err, reason)
+			s.awaitStates(fleet.Running)
+			s.resume()
+		})
+	}
+}
+
+func TestAReplicaThatStartsUnderAPauseSkipsNothingInAStream(t *testing.T) {
+	s := onSharedBroker(t)
+	s.config.Queue.Arguments, s.settings.Prefetch = amqp091.Table{"x-queue-type": "stream"}, 10
+	first := s.startReplicas(1)[0]
+	s.pause()
+	first.stop()
+	s.startReplicas(1)
+	s.send(s.work, 5)
+	s.resume()
+	s.awaitCalls(s.work, 5)
 }
 
 func TestParkProbeParksOneMessageAndEndsTheOutage(t *testing.T) {

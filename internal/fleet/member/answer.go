@@ -80,7 +80,8 @@ func (m *Member) hearClaim(d amqp.Delivery) {
 func (m *Member) answer(ctx context.Context, q orders.Question) {
 	a := orders.Answer[fleet.Replica]{Instance: m.Instance}
 	if q.Order != nil {
-		a.Obeyed = m.obey(*q.Order)
+		a.Hindrance = errorText(m.hindrance(*q.Order))
+		a.Obeyed = m.obey(*q.Order) && a.Hindrance == ""
 	}
 	a.Replica, a.Consumers = m.describe()
 	confirmed := m.bus.Send(ctx, transport.To(q.ID), a)
@@ -107,6 +108,16 @@ func (m *Member) obey(o orders.Order) (obeyed bool) {
 		return m.book.IsInForce(o, time.Now())
 	}
 	return false
+}
+
+// hindrance returns why a pause or a limit would have no effect in this replica, or nil.
+func (m *Member) hindrance(o orders.Order) error {
+	for _, intake := range m.Intakes.All() {
+		if intake.Queue == o.Queue && intake.Unstoppable != nil && (o.Action == orders.Pause || o.Rate > 0) {
+			return intake.Unstoppable
+		}
+	}
+	return nil
 }
 
 // announce keeps the replica in the roster, with its current queues.

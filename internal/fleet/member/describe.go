@@ -83,7 +83,7 @@ func stateOf(q fleet.Queue, intakes []health.Intake) fleet.State {
 	switch {
 	case q.Oldest != nil && q.Oldest.Seconds >= scheduler.Patience.Seconds():
 		return fleet.Stuck
-	case q.Pause != nil || q.PausedInProcess:
+	case (q.Pause != nil || q.PausedInProcess) && !slices.ContainsFunc(intakes, func(i health.Intake) bool { return i.Unstoppable != nil }):
 		return fleet.Paused
 	case q.Outage != nil:
 		return fleet.InOutage

@@ -66,7 +66,10 @@ func (m *Member) look(statuses []scheduler.Status, now time.Time) (time.Duration
 			continue
 		}
 		u := uses[budget]
-		uses[budget] = use{limit: limit, calls: u.calls + s.Succeeded + s.Failed + uint64(s.Calls), waiting: u.waiting || s.WaitsForRate}
+		uses[budget] = use{
+			limit: limit, calls: u.calls + s.Succeeded + s.Failed + uint64(s.Calls),
+			waiting: u.waiting || s.WaitsForRate, calling: u.calling || s.Calls > 0,
+		}
 	}
 	return wait, m.shares.update(uses, now)
 }

@@ -53,9 +53,10 @@ func (c claim) Validate() error {
 
 // use is what a replica does with a budget at one moment. calls counts all that have begun.
 type use struct {
-	limit   float64
-	calls   uint64
-	waiting bool
+	limit float64
+	calls uint64
+	// waiting is set while a call waits for the limit, and calling while one runs.
+	waiting, calling bool
 }
 
 // shares divides rate limits among replicas, with no leader. Each hears the same claims, its own
@@ -200,7 +201,8 @@ func wanted(history []timedUse) float64 {
 	}
 	// A call that ends without a result lowers the count.
 	calls := max(float64(last.calls)-float64(first.calls), 0)
-	if calls == 0 && last.waiting {
+	// A call can outlast the window, and its replica is then no more idle than one that waits.
+	if calls == 0 && (last.waiting || last.calling) {
 		calls = 1
 	}
 	return min(headroom*calls/max(last.at.Sub(first.at), shareTick).Seconds()/last.limit, 1)

@@ -102,6 +102,31 @@ func TestSharesKeepWithinATenthOfTheLimitAsReplicasComeAndGo(t *testing.T) {
 	}
 }
 
+func TestASharedLimitHoldsForCallsThatOutlastTheWindowOfUse(t *testing.T) {
+	const limit, callTime, runTime = 0.5, 10 * time.Second, 10 * time.Minute
+	s := newSimulation()
+	began, calls := map[*simulated]time.Time{}, 0
+	for range 10 {
+		began[s.join(backlog)] = s.now.Add(-time.Duration(s.random.Int64N(int64(callTime))))
+	}
+	for end := s.now.Add(runTime); s.now.Before(end); s.now = s.now.Add(shareTick) {
+		for _, r := range s.replicas {
+			since := s.now.Sub(began[r])
+			if since >= callTime && since.Seconds()*r.share*limit >= 1 {
+				began[r], since = s.now, 0
+				r.calls++
+				calls++
+			}
+			current := use{limit: limit, calls: uint64(r.calls), waiting: since >= callTime, calling: since < callTime}
+			if c := r.update(map[string]use{budget: current}, s.now); c != nil {
+				s.broadcast(c)
+			}
+			r.share = r.of(budget, s.now)
+		}
+	}
+	assert.InEpsilon(t, limit, float64(calls)/runTime.Seconds(), 0.1)
+}
+
 func TestWhatAReplicaDoesNotUseGoesToTheOthers(t *testing.T) {
 	s := newSimulation()
 	idle, slow := s.join(0), s.join(testLimit/10)

@@ -36,6 +36,8 @@ type Answer[R any] struct {
 	Replica  R      `json:"replica"`
 	// Obeyed says that the question's order is in force there. For ParkProbe it says that there was a probe.
 	Obeyed bool `json:"obeyed,omitempty"`
+	// Hindrance says why the replica cannot carry out the order, if that is so.
+	Hindrance string `json:"hindrance,omitempty"`
 	// Consumers counts the replica's consumers on each queue.
 	Consumers map[string]int `json:"consumers,omitempty"`
 }

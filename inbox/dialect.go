@@ -97,10 +97,12 @@ var dialects = map[Dialect]statements{
 		deleteExpired: `DELETE {schema}{table} FROM {schema}{table} FORCE INDEX (PRIMARY)
 			WHERE message_key IN ({list}) AND expires_at < utc_timestamp(6)`,
 
+		// A deadlock ends the transaction, and with autocommit the statements of a handler that goes on would each be committed.
 		limitSession: `SET @spillway_lock_wait = @@innodb_lock_wait_timeout, @spillway_idle = @@wait_timeout,
+			@spillway_autocommit = @@autocommit, autocommit = 0,
 			innodb_lock_wait_timeout = 1, wait_timeout = CAST(least(@@wait_timeout, {idle}) AS UNSIGNED)`,
 		endLockLimit:   `SET innodb_lock_wait_timeout = @spillway_lock_wait`,
-		restoreSession: `SET innodb_lock_wait_timeout = @spillway_lock_wait, wait_timeout = @spillway_idle`,
+		restoreSession: `SET innodb_lock_wait_timeout = @spillway_lock_wait, wait_timeout = @spillway_idle, autocommit = @spillway_autocommit`,
 		tryLock:        `SELECT 1 FROM {schema}{table} WHERE message_key = ? FOR UPDATE NOWAIT`,
 	},
 	SQLite: {

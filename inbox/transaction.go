@@ -30,7 +30,7 @@ type transaction struct {
 	// idleLimit is how long it may be silent, and lockWait how long an insert waits on PostgreSQL.
 	idleLimit, lockWait time.Duration
 
-	changedSession, closed bool
+	changedSession, commitFailed, closed bool
 }
 
 // begin opens a transaction within ctx, which the caller must close. It is rolled back when lifetime ends.
@@ -57,6 +57,12 @@ func (t *table) begin(ctx, lifetime context.Context, idleLimit time.Duration) (*
 	return nil, err
 }
 
+func (tx *transaction) commit() error {
+	err := tx.Commit()
+	tx.commitFailed = err != nil
+	return err
+}
+
 // close rolls back whatever has not been committed, and gives the connection back.
 func (tx *transaction) close() {
 	if tx.closed {
@@ -73,6 +79,10 @@ func (tx *transaction) close() {
 func (tx *transaction) release() {
 	defer tx.abort()
 	_ = tx.Rollback()
+	// SQLite stays in a transaction whose commit has failed, and not every driver ends that. The next query would see its rows.
+	if tx.commitFailed && tx.table.Dialect == sqlstore.SQLite {
+		_, _ = tx.conn.ExecContext(context.Background(), "ROLLBACK")
+	}
 	if tx.changedSession {
 		ctx, cancel := context.WithTimeout(context.Background(), inquiryTimeout)
 		defer cancel()

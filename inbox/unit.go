@@ -121,7 +121,7 @@ func (u *unit) commit(ctx context.Context) error {
 		err = u.tx.storeOutputs(ctx, e.row, e.stored)
 	}
 	if err == nil {
-		err = u.tx.Commit()
+		err = u.tx.commit()
 	}
 	switch {
 	case err == nil:

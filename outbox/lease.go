@@ -18,9 +18,10 @@ const (
 
 var errLeaseLost = errors.New("the relay could not renew its lease in time")
 
-// takeLease takes a lease that is free, or renews the owner's.
-func (t *table) takeLease(ctx context.Context, owner string) (taken bool, err error) {
+// takeLease takes a lease that is free, or renews the owner's. The lease lasts until expiry at least.
+func (t *table) takeLease(ctx context.Context, owner string) (taken bool, expiry time.Time, err error) {
 	err = t.run(ctx, func(s step) error {
+		expiry = time.Now().Add(leaseTerm) // On SQLite, the step may have waited long for the writer.
 		take := func() error {
 			affected, err := s.exec(t.sql(`UPDATE {schema}{table_relay} SET owner = ?, expires_at = {later}
 				WHERE id = 1 AND (owner = ? OR expires_at <= {now})`), owner, leaseTerm.Milliseconds(), owner)
@@ -35,7 +36,7 @@ func (t *table) takeLease(ctx context.Context, owner string) (taken bool, err er
 		}
 		return take()
 	})
-	return taken, err
+	return taken, expiry, err
 }
 
 func (t *table) freeLease(ctx context.Context, owner string) error {
@@ -47,8 +48,7 @@ func (t *table) freeLease(ctx context.Context, owner string) error {
 
 // withLease calls work, unless another relay has the lease. The context of work ends before the lease can pass to another.
 func (t *table) withLease(ctx context.Context, owner string, work func(context.Context) error) error {
-	asked := time.Now()
-	taken, err := t.takeLease(ctx, owner)
+	taken, until, err := t.takeLease(ctx, owner)
 	if err != nil {
 		return fmt.Errorf("cannot take the lease: %w", err)
 	}
@@ -57,16 +57,15 @@ func (t *table) withLease(ctx context.Context, owner string, work func(context.C
 	}
 	leased, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	expiry := time.AfterFunc(leaseTerm-time.Since(asked), func() { end(errLeaseLost) })
+	expiry := time.AfterFunc(time.Until(until), func() { end(errLeaseLost) })
 	defer expiry.Stop()
 
 	renewed := make(chan struct{})
 	go func() {
 		defer close(renewed)
 		for flow.Sleep(leaseRenewal, leased.Done()) {
-			asked := time.Now()
-			if taken, err := t.takeLease(leased, owner); err == nil && taken {
-				expiry.Reset(leaseTerm - time.Since(asked))
+			if taken, until, err := t.takeLease(leased, owner); err == nil && taken {
+				expiry.Reset(time.Until(until))
 			}
 		}
 	}()

@@ -22,7 +22,7 @@ const (
 
 // pass is one walk over the ready rows in the order of their IDs.
 //
-// It ends at the newest row that the survey saw. A row that commits behind the walk
+// It ends at the newest row that the survey saw, or that it has taken up. A row that commits behind the walk
 // is left for the next pass, and whatever is stored after that commit has a later ID, so cannot overtake it.
 type pass struct {
 	*relay
@@ -30,6 +30,9 @@ type pass struct {
 	passedOver map[string]bool
 	// progress is set once a row has been deleted, or has changed its state.
 	progress bool
+	// batchesTakenUp counts those that the pass has made ready, of scheduled or of held rows. newestTakenUp is the last of their IDs.
+	batchesTakenUp int
+	newestTakenUp  int64
 	// settling, if set, tells when the batch before has been settled.
 	settling chan settlement
 }
@@ -63,12 +66,13 @@ func (p *pass) walk(ctx context.Context, v survey) (err error) {
 			return fmt.Errorf("cannot take up the held messages: %w", err)
 		}
 	}
-	start := time.Now()
-	for after := int64(0); after < v.newestReady && !flow.Closed(p.stopping); {
-		if after, err = p.relayBatch(ctx, ready, toSend, after, v.newestReady); err != nil {
+	start, end := time.Now(), max(v.newestReady, p.newestTakenUp)
+	for after, batches := int64(0), 1; after < end && !flow.Closed(p.stopping); batches++ {
+		if after, err = p.relayBatch(ctx, ready, toSend, after, end); err != nil {
 			return err
 		}
-		if after == 0 || p.progress && time.Since(start) > passTime {
+		// Rows that were taken up are old, and so come first. Each pass also sends a batch of the others.
+		if after == 0 || p.progress && time.Since(start) > passTime && batches > p.batchesTakenUp {
 			break
 		}
 	}
@@ -119,6 +123,7 @@ func (p *pass) wakeScheduled(ctx context.Context) error {
 			due, err = s.change(makeReady, scheduled, due)
 		}
 		p.progress = p.progress || len(due) > 0
+		p.noteTakenUp(due)
 		return err
 	})
 }
@@ -136,8 +141,15 @@ func (p *pass) releaseHeld(ctx context.Context) error {
 			p.nextRelease = time.Now().Add(releaseInterval)
 		}
 		p.progress = p.progress || len(released) > 0 && len(released) == len(free)
+		p.noteTakenUp(released)
 		return err
 	})
+}
+
+func (p *pass) noteTakenUp(ids []int64) {
+	if len(ids) > 0 {
+		p.batchesTakenUp, p.newestTakenUp = p.batchesTakenUp+1, max(p.newestTakenUp, slices.Max(ids))
+	}
 }
 
 // findFreed looks at each key once, so that a long line behind a stuck message costs nothing.

@@ -78,8 +78,9 @@ var errPoolIsFull = errors.New("no connection is free")
 // findUnsent also looks outside the transaction, whose snapshot can be older than the message.
 func (t *table) findUnsent(ctx context.Context, tx querier, uuid string) ([]int64, error) {
 	query := t.sql("SELECT id" + unsent)
-	if ids, err := (step{ctx, t, tx}).queryIDs(query, []byte(uuid)); err != nil || len(ids) > 0 {
-		return ids, err
+	inside, err := step{ctx, t, tx}.queryIDs(query, []byte(uuid))
+	if err != nil {
+		return nil, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, connectionPatience)
 	defer cancel()
@@ -88,5 +89,6 @@ func (t *table) findUnsent(ctx context.Context, tx querier, uuid string) ([]int6
 		return nil, errPoolIsFull
 	}
 	defer conn.Close()
-	return step{ctx, t, conn}.queryIDs(query, []byte(uuid))
+	outside, err := step{ctx, t, conn}.queryIDs(query, []byte(uuid))
+	return append(inside, outside...), err
 }

@@ -14,9 +14,9 @@ const maxLag = time.Minute
 
 // survey is what one query tells of the table. It reads a few index entries, however many rows there are.
 type survey struct {
-	// newestReady is an ID, or 0. lag is the age of the first ready message.
-	newestReady int64
-	lag         time.Duration
+	// newestReady is an ID, or 0. lag is the age of the first ready message, and heldLag that of the first held one.
+	newestReady  int64
+	lag, heldLag time.Duration
 	// anyDue is for scheduled messages, and anyToRetry for stuck ones.
 	anyDue, anyToRetry, anyHeld bool
 	// firstStuck is an ID, or 0.
@@ -31,6 +31,7 @@ func (t *table) survey(ctx context.Context, run runner) (v survey, err error) {
 	const query = `SELECT
 		coalesce((SELECT id FROM {schema}{table} {by_state} WHERE state = 'ready' ORDER BY id DESC LIMIT 1), 0),
 		coalesce((SELECT {age} FROM {schema}{table} {by_state} WHERE state = 'ready' ORDER BY id LIMIT 1), 0),
+		coalesce((SELECT {age} FROM {schema}{table} {by_state} WHERE state = 'held' ORDER BY id LIMIT 1), 0),
 		(SELECT 1 FROM {schema}{table} {by_wake} WHERE state = 'scheduled' AND wake_at < {now} ORDER BY wake_at LIMIT 1) IS NOT NULL,
 		(SELECT 1 FROM {schema}{table} {by_wake} WHERE state = 'stuck' AND wake_at < {now} ORDER BY wake_at LIMIT 1) IS NOT NULL,
 		(SELECT 1 FROM {schema}{table} {by_state} WHERE state = 'held' ORDER BY id LIMIT 1) IS NOT NULL,
@@ -39,7 +40,8 @@ func (t *table) survey(ctx context.Context, run runner) (v survey, err error) {
 		coalesce((SELECT owner FROM {schema}{table_relay} WHERE id = 1 AND expires_at > {now}), '')`
 	err = run(ctx, func(s step) error {
 		return s.query(func(rows *sql.Rows) error {
-			return rows.Scan(&v.newestReady, (*seconds)(&v.lag), &v.anyDue, &v.anyToRetry, &v.anyHeld, &v.firstStuck, &v.stuckError, &v.leasedTo)
+			return rows.Scan(&v.newestReady, (*seconds)(&v.lag), (*seconds)(&v.heldLag),
+				&v.anyDue, &v.anyToRetry, &v.anyHeld, &v.firstStuck, &v.stuckError, &v.leasedTo)
 		}, t.sql(query))
 	})
 	return v, err
@@ -50,6 +52,8 @@ func (v survey) trouble() error {
 	switch {
 	case v.firstStuck != 0:
 		return fmt.Errorf("a message is stuck (row %d), and is tried again until it goes: %s", v.firstStuck, text.Line(string(v.stuckError), maxErrorText))
+	case v.heldLag > maxLag:
+		return fmt.Errorf("a key is %s behind; if that grows, an open transaction has locked its first message", v.heldLag.Round(time.Second))
 	case v.lag > maxLag:
 		return fmt.Errorf("the relay is %s behind", v.lag.Round(time.Second))
 	}

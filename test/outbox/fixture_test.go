@@ -149,9 +149,11 @@ func (f *fixture) exec(script string) {
 	}
 }
 
-func (f *fixture) rows() (n int) {
+func (f *fixture) rows() int { return f.rowsWhere("true") }
+
+func (f *fixture) rowsWhere(condition string) (n int) {
 	f.Helper()
-	require.NoError(f, f.db.QueryRow("SELECT count(*) FROM spillway_outbox").Scan(&n))
+	require.NoError(f, f.db.QueryRow("SELECT count(*) FROM spillway_outbox WHERE "+condition).Scan(&n))
 	return n
 }
 

@@ -1,12 +1,16 @@
 package outbox_test
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp091 "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -95,6 +99,51 @@ func TestRelay(t *testing.T) {
 			require.Equal(f, []string{"other/1"}, f.take(f.queue, 1))
 			testbroker.Eventually(f, "it is cancelled between two tries", func() bool { return f.cancel("0/") })
 			f.requireAllInOrder(behind, f.take(f.queue, behind))
+		},
+
+		"sends other keys while a long line is let go": func(f *fixture) {
+			const behind = 5000
+			f.commit(f.queue, event("0/"))
+			f.commit(f.queue, events(behind, 1)...)
+			var mended atomic.Bool
+			var ofLine atomic.Int64
+			other := make(chan int64, 1)
+			f.relayTo(f.box, publisherFunc(func(_ string, messages ...*message.Message) error {
+				if !mended.Load() {
+					return errors.New("not yet")
+				}
+				if slices.ContainsFunc(messages, func(msg *message.Message) bool { return msg.UUID == "other/1" }) {
+					other <- ofLine.Load()
+				} else if ofLine.Add(1); len(other) == 0 {
+					time.Sleep(2 * time.Millisecond)
+				}
+				return nil
+			}))
+			testbroker.Eventually(f, "the line is held", func() bool { return f.rowsWhere("state = 'held'") == behind })
+			mended.Store(true)
+			testbroker.Eventually(f, "the line moves", func() bool { return ofLine.Load() > 1 })
+			f.commit(f.queue, event("other/1"))
+			require.Less(f, testbroker.Receive(f, other), int64(behind))
+		},
+
+		"tells of a key whose first message is locked": func(f *fixture) {
+			f.needsServer()
+			f.commit(f.broker.Name("missing"), event("a/1"))
+			f.commit(f.queue, event("a/2"), event("a/3"))
+			f.relay()
+			testbroker.Eventually(f, "two are held", func() bool { return f.rowsWhere("state = 'held'") == 2 })
+			f.exec("UPDATE spillway_outbox SET due_at = due_at - INTERVAL '1' HOUR WHERE state = 'held'")
+			tx := f.begin()
+			found, err := f.box.Cancel(f.Context(), tx, "a/2")
+			require.NoError(f, err)
+			require.True(f, found)
+			testbroker.Eventually(f, "it is cancelled between two tries", func() bool { return f.cancel("a/1") })
+
+			f.awaitHealth(f.box.Health, "an open transaction")
+			assert.Never(f, func() bool { return f.box.Health() == nil }, time.Second, time.Millisecond)
+			require.NoError(f, tx.Commit())
+			require.Equal(f, []string{"a/3"}, f.take(f.queue, 1))
+			f.awaitHealth(f.box.Health, healthy)
 		},
 
 		"finds the message that another kind of publisher fails or panics on": func(f *fixture) {

@@ -60,6 +60,20 @@ func TestSchedule(t *testing.T) {
 			}
 		},
 
+		"is cancelled by a transaction that began before it was put off": func(f *fixture) {
+			f.needsServer()
+			f.commit(f.queue, delayed("reminder", delay.For(24*time.Hour)))
+			tx := f.begin()
+			require.NoError(f, tx.QueryRow("SELECT count(*) FROM spillway_outbox").Scan(new(int)))
+			require.True(f, f.cancel("reminder"))
+			f.commit(f.queue, delayed("reminder", delay.For(72*time.Hour)))
+			found, err := f.box.Cancel(f.Context(), tx, "reminder")
+			require.NoError(f, err)
+			require.NoError(f, tx.Commit())
+			require.True(f, found)
+			require.Zero(f, f.rows())
+		},
+
 		"is cancelled only by a transaction that commits": func(f *fixture) {
 			f.commit(f.queue, delayed("reminder", delay.For(72*time.Hour)))
 			tx := f.begin()

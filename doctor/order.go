@@ -62,6 +62,9 @@ func (c *check) checkBrokersDelay() {
 		if isHolder {
 			f.Cost = "The broker hides each message for a while after a look at it, so list, replay and the console miss it."
 		}
+		if _, isForwarded := topology.WorkOfForwarded(q.Name); isForwarded {
+			f.Cost = "The broker hides what a restart returns. Later messages overtake it, and Spillway may take the queue for empty and delete it."
+		}
 		switch {
 		case delay.source == fromOperatorPolicy:
 			f.Mend = askTheOperator(delay)

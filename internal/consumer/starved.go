@@ -21,7 +21,7 @@ func (n *session) watchStarvation() {
 	var latest uint64
 	for looks := 0; flow.Sleep(starvedInterval, n.intake.Done()); {
 		previous := latest
-		if latest = n.acks.latestTag(); latest != previous || n.acks.unsettled() > 0 || !n.isOnlyConsumerOfBacklog() {
+		if latest = n.acks.latestTag(); latest != previous || n.acks.unsettled() > 0 || !n.hasUnservedBacklog() {
 			looks = 0
 		} else if looks++; looks == starvedLooks {
 			n.lose(errStarved)
@@ -30,12 +30,17 @@ func (n *session) watchStarvation() {
 	}
 }
 
-// isOnlyConsumerOfBacklog is false beside other consumers, one of which the broker may have chosen as the single active one.
-func (n *session) isOnlyConsumerOfBacklog() bool {
-	// The repair counts the work queue anyway, so an idle service need not ask. A lock keeps all others out, and is worth the sooner answer.
-	if n.feed == n.main && !n.isLocked() && n.Declarer.LatestCount(n.name).Messages == 0 {
+// hasUnservedBacklog reports whether the queue has ready messages, and no consumer that the broker may prefer to this session.
+func (n *session) hasUnservedBacklog() bool {
+	if n.isLocked() {
+		queue, err := n.count(n.intake)
+		return err == nil && queue.Messages > 0 && queue.Consumers <= 1
+	}
+	// The repair counts the work queue anyway, so an idle service need not ask.
+	if n.feed == n.main && n.Declarer.LatestCount(n.name).Messages == 0 {
 		return false
 	}
+	// A quorum queue counts no standby, so even one consumer may be another replica's.
 	queue, err := n.count(n.intake)
-	return err == nil && queue.Messages > 0 && queue.Consumers <= 1
+	return err == nil && queue.Messages > 0 && queue.Consumers == 0
 }

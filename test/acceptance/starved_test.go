@@ -3,7 +3,9 @@ package acceptance
 import (
 	"fmt"
 	"testing"
+	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -35,4 +37,20 @@ func TestAConsumerThatTheBrokerStopsServingStartsOver(t *testing.T) {
 			assert.NotEmpty(t, f.logged("sends none"))
 		})
 	}
+}
+
+func TestAStandbyBesideABacklogIsNotTakenForStarved(t *testing.T) {
+	testbroker.Slow(t)
+	f := on(t, spillways)
+	// The config does not tell that the queue has a single active consumer.
+	f.DeclareQueue(f.queue, table{"x-queue-type": "quorum", "x-single-active-consumer": true})
+	f.settings.Prefetch = 1
+	f.send(numbered(5)...)
+	proceed := make(chan struct{})
+	defer close(proceed)
+	f.start(func(*message.Message) error { <-proceed; return nil })
+	f.awaitCalls("0", 1)
+
+	f.start(succeed).assertHealthyFor(22 * time.Second)
+	assert.Empty(t, f.logged("sends none"))
 }

@@ -30,7 +30,7 @@ type transaction struct {
 	// idleLimit is how long it may be silent, and lockWait how long an insert waits on PostgreSQL.
 	idleLimit, lockWait time.Duration
 
-	changedSession, commitFailed, closed bool
+	changedSession, committed, closed bool
 }
 
 // begin opens a transaction within ctx, which the caller must close. It is rolled back when lifetime ends.
@@ -59,7 +59,7 @@ func (t *table) begin(ctx, lifetime context.Context, idleLimit time.Duration) (*
 
 func (tx *transaction) commit() error {
 	err := tx.Commit()
-	tx.commitFailed = err != nil
+	tx.committed = err == nil
 	return err
 }
 
@@ -78,15 +78,19 @@ func (tx *transaction) close() {
 
 func (tx *transaction) release() {
 	defer tx.abort()
-	_ = tx.Rollback()
-	// SQLite stays in a transaction whose commit has failed, and not every driver ends that. The next query would see its rows.
-	if tx.commitFailed && tx.table.Dialect == sqlstore.SQLite {
-		_, _ = tx.conn.ExecContext(context.Background(), "ROLLBACK")
+	ctx, cancel := context.WithTimeout(context.Background(), inquiryTimeout)
+	defer cancel()
+	var err error
+	// The transaction may still be open: SQLite keeps one whose commit has failed, and an abort's rollback can be on its way.
+	// The next query on SQLite would then see its rows, and restoring MySQL's autocommit would commit them.
+	if !tx.committed && tx.Rollback() != nil && tx.table.Dialect != sqlstore.Postgres {
+		_, err = tx.conn.ExecContext(ctx, "ROLLBACK")
 	}
 	if tx.changedSession {
-		ctx, cancel := context.WithTimeout(context.Background(), inquiryTimeout)
-		defer cancel()
-		if _, err := tx.conn.ExecContext(ctx, tx.table.sql.restoreSession); err != nil {
+		if err == nil {
+			_, err = tx.conn.ExecContext(ctx, tx.table.sql.restoreSession)
+		}
+		if err != nil {
 			_ = tx.conn.Raw(func(any) error { return driver.ErrBadConn }) // The pool drops it.
 		}
 	}

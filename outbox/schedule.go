@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -51,17 +50,21 @@ func (o *Outbox) Cancel(ctx context.Context, tx Tx, uuid string) (found bool, er
 const unsent = " FROM {schema}{table} WHERE uuid = ? AND sends = 0"
 
 func (t *table) cancel(ctx context.Context, tx Tx, uuid string) (bool, error) {
-	statement, args := t.sql("DELETE"+unsent), []any{[]byte(uuid)}
-	// On MySQL that DELETE would lock a gap in the index, and so hold up other transactions' inserts. One by primary key does not.
+	// On MySQL a DELETE by UUID would lock a gap in the index, and so hold up other transactions' inserts. One by primary key does not.
 	if q, ok := tx.(querier); ok && t.Dialect == sqlstore.MySQL {
-		switch ids, err := t.findUnsent(ctx, q, uuid); {
-		case errors.Is(err, errPoolIsFull):
-		case err != nil, len(ids) == 0:
-			return false, err
-		default:
-			statement, args = t.sql("{delete} WHERE sends = 0")+" AND id IN ("+listOf(ids)+")", nil
+		ids, complete, err := t.findUnsent(ctx, q, uuid)
+		found := false
+		if err == nil && len(ids) > 0 {
+			found, err = deletesAny(ctx, tx, t.sql("{delete} WHERE sends = 0")+" AND id IN ("+listOf(ids)+")")
+		}
+		if found || complete || err != nil {
+			return found, err
 		}
 	}
+	return deletesAny(ctx, tx, t.sql("DELETE"+unsent), []byte(uuid))
+}
+
+func deletesAny(ctx context.Context, tx Tx, statement string, args ...any) (bool, error) {
 	result, err := tx.ExecContext(ctx, statement, args...)
 	if err != nil {
 		return false, err
@@ -73,22 +76,22 @@ func (t *table) cancel(ctx context.Context, tx Tx, uuid string) (bool, error) {
 // connectionPatience bounds a transaction's wait for a second connection, which a full pool may never have.
 const connectionPatience = 250 * time.Millisecond
 
-var errPoolIsFull = errors.New("no connection is free")
-
-// findUnsent also looks outside the transaction, whose snapshot can be older than the message.
-func (t *table) findUnsent(ctx context.Context, tx querier, uuid string) ([]int64, error) {
+// findUnsent also looks outside the transaction, whose snapshot can be older than the message. It is not complete if no connection is free for that.
+func (t *table) findUnsent(ctx context.Context, tx querier, uuid string) (ids []int64, complete bool, err error) {
 	query := t.sql("SELECT id" + unsent)
-	inside, err := step{ctx, t, tx}.queryIDs(query, []byte(uuid))
-	if err != nil {
-		return nil, err
+	if ids, err = (step{ctx, t, tx}).queryIDs(query, []byte(uuid)); err != nil {
+		return nil, false, err
+	}
+	if pool := t.db.Stats(); len(ids) > 0 && pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections {
+		return ids, false, nil
 	}
 	waiting, cancel := context.WithTimeout(ctx, connectionPatience)
 	defer cancel()
 	conn, err := t.db.Conn(waiting)
 	if err != nil {
-		return nil, errPoolIsFull
+		return ids, false, ctx.Err()
 	}
 	defer conn.Close()
 	outside, err := step{ctx, t, conn}.queryIDs(query, []byte(uuid))
-	return append(inside, outside...), err
+	return append(ids, outside...), true, err
 }

@@ -1,6 +1,7 @@
 package outbox_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -62,16 +63,19 @@ func TestSchedule(t *testing.T) {
 
 		"is cancelled by a transaction that began before it was put off": func(f *fixture) {
 			f.needsServer()
-			f.commit(f.queue, delayed("reminder", delay.For(24*time.Hour)))
-			tx := f.begin()
-			require.NoError(f, tx.QueryRow("SELECT count(*) FROM spillway_outbox").Scan(new(int)))
-			require.True(f, f.cancel("reminder"))
-			f.commit(f.queue, delayed("reminder", delay.For(72*time.Hour)))
-			found, err := f.box.Cancel(f.Context(), tx, "reminder")
-			require.NoError(f, err)
-			require.NoError(f, tx.Commit())
-			require.True(f, found)
-			require.Zero(f, f.rows())
+			for _, connections := range []int{0, 1} {
+				f.commit(f.queue, delayed("reminder", delay.For(24*time.Hour)))
+				tx := f.begin()
+				require.NoError(f, tx.QueryRow("SELECT count(*) FROM spillway_outbox").Scan(new(int)))
+				require.True(f, f.cancel("reminder"))
+				f.commit(f.queue, delayed("reminder", delay.For(72*time.Hour)))
+				f.db.SetMaxOpenConns(connections)
+				found, err := f.box.Cancel(f.Context(), tx, "reminder")
+				require.NoError(f, err)
+				require.NoError(f, tx.Commit())
+				require.True(f, found)
+				require.Zero(f, f.rows())
+			}
 		},
 
 		"is cancelled only by a transaction that commits": func(f *fixture) {
@@ -114,7 +118,9 @@ func TestSchedule(t *testing.T) {
 				}
 			}
 			f.awaitRows(0)
-			require.ElementsMatch(f, tooLate, f.take(f.queue, len(tooLate)))
+			// On MySQL a Cancel that comes too late locks the row, which the relay then cannot delete, and sends again.
+			arrived := f.take(f.queue, f.broker.Depth(f.queue))
+			require.ElementsMatch(f, tooLate, slices.Compact(slices.Sorted(slices.Values(arrived))))
 		},
 
 		"with a Cancel that is still open holds up only that key": func(f *fixture) {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"regexp"
 	"strings"
@@ -55,13 +56,18 @@ type Message struct {
 
 	// Delivery has the body, properties and headers. It cannot be acknowledged.
 	Delivery amqp.Delivery
+
+	// routelessID is the ID without the message's route, as older export files have it. Selection.IDs takes it too.
+	routelessID string
 }
 
 func readMessage(d amqp.Delivery) Message {
 	d.Acknowledger = nil
 	failure := readFailure(d.Headers)
+	id, routelessID := identify(d, failure)
 	return Message{
-		ID:                identify(d, failure),
+		ID:                id,
+		routelessID:       routelessID,
 		MessageID:         producersID(d),
 		Origin:            failure.Queue,
 		Topic:             failure.Topic,
@@ -100,23 +106,24 @@ func traceID(value string) string {
 }
 
 // identify hashes only what neither a look nor a copy changes.
-func identify(d amqp.Delivery, failure header.Failure) string {
+func identify(d amqp.Delivery, failure header.Failure) (id, routelessID string) {
 	own := maps.Clone(d.Headers)
 	maps.DeleteFunc(own, func(name string, _ any) bool {
 		return header.IsBookkeeping(name) && name != unreadable.Header || header.IsBrokers(name) || name == "CC" || name == "BCC"
 	})
-	parts := []any{
-		failure.Queue, failure.Error, failure.LastAt.Format(time.RFC3339Nano), own,
-		d.ContentType, d.ContentEncoding, d.Priority, d.CorrelationId, d.ReplyTo, d.MessageId, d.Timestamp, d.Type, d.AppId,
-	}
-	// Without an ID from its producer, the route may be all that tells a message from another.
-	if producersID(d) == "" {
-		exchange, routingKey := wire.OriginalRoute(d)
-		parts = append(parts, exchange, routingKey)
-	}
 	hash := sha256.New()
 	// Plain data always encodes, and a hash takes every write.
-	_ = json.NewEncoder(hash).Encode(encodeValue(parts))
+	_ = json.NewEncoder(hash).Encode(encodeValue([]any{
+		failure.Queue, failure.Error, failure.LastAt.Format(time.RFC3339Nano), own,
+		d.ContentType, d.ContentEncoding, d.Priority, d.CorrelationId, d.ReplyTo, d.MessageId, d.Timestamp, d.Type, d.AppId,
+	}))
 	hash.Write(d.Body)
-	return hex.EncodeToString(hash.Sum(nil)[:idBytes])
+	routelessID = hex.EncodeToString(hash.Sum(nil)[:idBytes])
+	if producersID(d) != "" {
+		return routelessID, routelessID
+	}
+	// The route may be all that tells this message from another.
+	exchange, routingKey := wire.OriginalRoute(d)
+	_, _ = fmt.Fprintf(hash, "%q %q", exchange, routingKey)
+	return hex.EncodeToString(hash.Sum(nil)[:idBytes]), routelessID
 }

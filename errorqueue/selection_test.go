@@ -98,6 +98,8 @@ func TestIDsTellApartMessagesThatDifferOnlyInTheirRoute(t *testing.T) {
 	}
 	chosen := s.list(errorqueue.Selection{Search: "user.43"})
 	require.Len(t, chosen, 1)
+	const releasedID = "a4d9a2be3720"
+	assert.Len(t, s.list(errorqueue.Selection{IDs: []string{releasedID}}), 2, "an export of release 286ce04 has this ID for both")
 
 	_, err := s.queue.Drop(t.Context(), errorqueue.Selection{Exactly: []string{chosen[0].ID}}, errorqueue.DropOptions{})
 

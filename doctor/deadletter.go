@@ -141,6 +141,10 @@ func (c *check) checkRouteEndsInQueue(q *queue, r route) {
 	case c.exchanges[r.exchange] == nil:
 		f.Kind, f.Cause = MissingExchange, cause+", and that exchange does not exist."
 		f.Mend = "Declare the exchange, and bind a queue to it."
+	case c.leadsOnlyBack(q, r):
+		f.Kind, f.Cause = MissingBinding, cause+", which leads only back to this queue. The broker drops such a message as a cycle."
+		f.Cost = costOfNoRoute(c.removals(q))
+		f.Mend = "Give the queue a dead-letter route to another queue."
 	case len(c.reachedBy(r)) > 0:
 		if r.anyKey {
 			c.checkOwnKeys(q, r)
@@ -158,6 +162,25 @@ func (c *check) checkRouteEndsInQueue(q *queue, r route) {
 		f.Mend = "Bind a queue to the exchange with that key."
 	}
 	c.report(f)
+}
+
+// leadsOnlyBack reports whether some message that the broker removes from q has no other queue to go to.
+func (c *check) leadsOnlyBack(q *queue, r route) bool {
+	isOnlyBack := func(r route) bool {
+		r.anyHeaders = true
+		reached := c.reachedBy(r)
+		return len(reached) > 0 && !slices.ContainsFunc(reached, func(name string) bool { return name != q.Name })
+	}
+	switch {
+	case len(c.removals(q)) == 0:
+		return false
+	case !r.anyKey:
+		return isOnlyBack(r)
+	}
+	return slices.ContainsFunc(c.waysInto(q), func(b binding) bool {
+		keys, _ := c.exchanges[b.Source].keysThrough(b)
+		return slices.ContainsFunc(keys, func(key string) bool { return isOnlyBack(route{exchange: r.exchange, key: key}) })
+	})
 }
 
 func (c *check) checkRoutingKeyIsKept(q *queue, r route) {

@@ -85,6 +85,24 @@ func TestAWorkQueueNeedsADeadLetterRouteOnlyIfTheBrokerRemovesMessages(t *testin
 	s.expect()
 }
 
+//ci:every-broker
+func TestADeadLetterRouteThatLeadsOnlyBackLosesMessages(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.settings.DelayedRetry, s.config.WorkQueues = nil, []string{"keyed", "keyless"}
+	s.DeclareQueue("keyed", amqp.Table{"x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "keyed"})
+	s.DeclareQueue("keyless", amqp.Table{"x-message-ttl": 0, "x-dead-letter-exchange": ""})
+	s.declare("keyed")
+	for _, queue := range s.config.WorkQueues {
+		s.Publish("", queue, amqp.Publishing{})
+		s.AwaitDepth(queue, 0)
+	}
+
+	for _, finding := range s.expect(each("danger missing-binding", "keyed", "keyless")...).Findings {
+		assert.Contains(t, finding.Cause, "only back")
+	}
+}
+
 func TestAQuorumQueueThatMayBeAnybodysIsAWarningUntilItIsNamed(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

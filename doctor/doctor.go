@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/spillway/spillway/internal/broker"
 	"github.com/spillway/spillway/preset"
 )
 
@@ -69,6 +70,10 @@ func (c Config) withDefaults() Config {
 		c.Settings = &settings
 	}
 	return c
+}
+
+func (c Config) reach() broker.Config {
+	return broker.Config{URI: c.URL, TLS: c.TLS, Credentials: c.Credentials, Timeout: c.Timeout}
 }
 
 // Check reads the virtual host and reports what it finds. It takes no message, and declares nothing.

@@ -173,11 +173,13 @@ func TestACheckThatIsRefusedSaysWhy(t *testing.T) {
 func TestCredentialsReplaceTheLoginOfTheURL(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
+	s.settings.Topology.QueueType = "quorum" // Its messages are counted over AMQP.
 	s.declare("orders")
 	s.config.URL = strings.Replace(s.URL, "guest:guest", "nobody:"+password, 1)
 	s.config.Credentials = func(context.Context) (string, string, error) { return "guest", "guest", nil }
 	report, err := doctor.Check(t.Context(), s.config)
 	require.NoError(t, err)
+	assert.NotContains(t, summarise(report), "unknown not-checked orders")
 	assert.NotZero(t, report.Queues)
 
 	s.config.Credentials = func(context.Context) (string, string, error) { return "", "", errors.New("the vault is sealed") }

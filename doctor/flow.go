@@ -59,7 +59,7 @@ func (n *count) contradicts() bool {
 
 // checkFlow finds messages that do not move.
 func (c *check) checkFlow(ctx context.Context, api *management) error {
-	connection := broker.NewConnection(broker.Config{URI: c.config.URL, TLS: c.config.TLS, Timeout: c.config.Timeout}, "spillway doctor")
+	connection := broker.NewConnection(c.config.reach(), "spillway doctor")
 	defer connection.Close()
 
 	first, err := c.countMessages(ctx, api, connection)

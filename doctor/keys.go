@@ -63,17 +63,36 @@ func (c *check) checkFutureHeldQueues(work string) {
 	future := topology.NewPlan(topology.Config{}, topology.Work{Queue: work}).Held(keyhash.Digest(""))
 	q := &queue{Name: future.Queue, Type: topology.Quorum, Durable: true, Arguments: asManagementShows(future.Arguments)}
 	q.operatorPolicies, _ = c.matchOperatorPolicies(q) // A pattern that cannot be evaluated is reported for the queues that exist.
-	for _, p := range inOrder(c.policies) {
-		matches, _ := c.patterns.match(p.Pattern, q.Name)
-		if matches && p.maySuit(q.Type, c.version) && (q.policy == nil || p.Priority > q.policy.Priority) {
-			q.policy = p
+	first := len(c.findings)
+	for _, q.policy = range c.candidatePolicies(q) {
+		if c.checkHolder(holder{q, heldQueue, work}); len(c.findings) > first {
+			break
 		}
 	}
-	first := len(c.findings)
-	c.checkHolder(holder{q, heldQueue, work})
 	for i := range c.findings[first:] {
 		c.findings[first+i].Queue = topology.HeldName(work, "*")
 	}
+}
+
+// candidatePolicies returns each policy that the broker may give a queue that does not exist yet, and nil among them if it may give none.
+func (c *check) candidatePolicies(q *queue) (candidates []*policy) {
+	var certain *policy
+	for _, p := range highestFirst(c.policies) {
+		if certain != nil && p.Priority < certain.Priority {
+			return candidates
+		}
+		matches, err := c.patterns.match(p.Pattern, q.Name)
+		if !p.maySuit(q.Type, c.version) || err == nil && !matches {
+			continue
+		}
+		if candidates = append(candidates, p); err == nil {
+			certain = p
+		}
+	}
+	if certain == nil {
+		return append(candidates, nil)
+	}
+	return candidates
 }
 
 func asManagementShows(arguments map[string]any) (shown map[string]any) {

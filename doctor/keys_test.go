@@ -33,6 +33,26 @@ func TestPoliciesThatHarmPartitionsAndKeysYetToBeHeldAreFound(t *testing.T) {
 	s.expect("danger messages-expire orders.keys")
 }
 
+//ci:every-broker
+func TestThePolicyOfAKeyYetToBeHeldIsNotGuessed(t *testing.T) {
+	t.Parallel()
+	for name, other := range map[string]struct {
+		priority   int
+		definition keys
+	}{
+		"above, and for classic queues only": {1, keys{"queue-mode": "lazy"}},
+		"tied, and first by name":            {0, keys{"max-in-memory-length": 100}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, _ := newKeyedScene(t)
+			s.SetPolicy("tidy", `^orders\.held`, 0, keys{"message-ttl": hour})
+			s.SetPolicy("harmless", `^orders\.held`, other.priority, other.definition)
+			s.fix(s.expect("danger messages-expire orders.held.*"))
+			s.expect()
+		})
+	}
+}
+
 func TestMessagesLeftInAPartitionOrBehindAKeyAreFound(t *testing.T) {
 	s, plan := newKeyedScene(t)
 	held := plan.Held(keyhash.Digest("ann"))

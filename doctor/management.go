@@ -38,8 +38,7 @@ type management struct {
 }
 
 func newManagement(ctx context.Context, config Config) (*management, error) {
-	reach := broker.Config{URI: config.URL, Credentials: config.Credentials, Timeout: config.Timeout}
-	if _, err := reach.Address(); err != nil {
+	if _, err := (broker.Config{URI: config.URL}).Address(); err != nil {
 		return nil, err
 	}
 	uri, _ := amqp.ParseURI(config.URL) // Address has accepted it.
@@ -52,7 +51,7 @@ func newManagement(ctx context.Context, config Config) (*management, error) {
 		uri.Username = address.User.Username()
 		uri.Password, _ = address.User.Password()
 	} else if config.Credentials != nil {
-		if uri.Username, uri.Password, err = reach.AskCredentials(ctx); err != nil {
+		if uri.Username, uri.Password, err = config.reach().AskCredentials(ctx); err != nil {
 			return nil, err
 		}
 	}

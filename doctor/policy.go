@@ -37,9 +37,8 @@ func (h *virtualHost) findPolicies(q *queue) (err error) {
 // matchOperatorPolicies is for the versions that tell their choice only in statistics, which lag. It returns each
 // policy that the broker may have chosen, and nil among them if it may have chosen none. A tie is broken in no stated order.
 func (h *virtualHost) matchOperatorPolicies(q *queue) (candidates []*policy, _ error) {
-	highestFirst := func(a, b *policy) int { return cmp.Compare(b.Priority, a.Priority) }
 	var certain *policy
-	for _, p := range slices.SortedStableFunc(slices.Values(inOrder(h.operatorPolicies)), highestFirst) {
+	for _, p := range highestFirst(h.operatorPolicies) {
 		if certain != nil && p.Priority < certain.Priority {
 			break
 		}
@@ -63,11 +62,18 @@ func (h *virtualHost) matchOperatorPolicies(q *queue) (candidates []*policy, _ e
 	return candidates, nil
 }
 
+func highestFirst(policies map[string]*policy) []*policy {
+	return slices.SortedStableFunc(slices.Values(inOrder(policies)), func(a, b *policy) int { return cmp.Compare(b.Priority, a.Priority) })
+}
+
 var (
-	// unsupportedKeys make the broker pass over a whole policy, for a type of queue. These are the ones that an operator policy can have.
+	// unsupportedKeys make the broker pass over a whole policy, for a type of queue. Classic queues and streams have only those of operator policies here.
 	unsupportedKeys = map[string][]string{
 		topology.Classic: {keyDeliveryLimit},
-		topology.Quorum:  mirroringKeys,
+		topology.Quorum: slices.Concat(mirroringKeys, []string{
+			"queue-mode", "max-priority", "queue-master-locator", "ha-promote-on-shutdown", "ha-promote-on-failure", "ha-sync-batch-size",
+			"max-age", "stream-max-segment-size-bytes", "initial-cluster-size",
+		}),
 		stream: slices.Concat(mirroringKeys, inMemoryKeys,
 			[]string{keyDeliveryLimit, keyExpires, keyMessageTTL, keyMaxLength, keyOverflow, keyTargetGroupSize}),
 	}

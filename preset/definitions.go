@@ -32,6 +32,17 @@ func Definitions(config amqp.Config, settings Settings, topics []string, options
 	}
 
 	d := topology.Definitions{VirtualHost: address.VirtualHost}
+	// The user's exchanges come first, as in a Preset: one of them may also be the retry exchange, and keeps its type.
+	for _, topic := range topics {
+		if e := forTopic(config, topic).Exchange; e.GenerateName(topic) != "" {
+			d.AddExchange(topology.Exchange{
+				Name: e.GenerateName(topic), Type: e.Type, Durable: e.Durable, AutoDelete: e.AutoDeleted, Internal: e.Internal, Arguments: e.Arguments,
+			})
+		}
+		if err := d.Err(); err != nil {
+			return nil, fmt.Errorf("topic %q: %w", topic, err)
+		}
+	}
 	for _, topic := range topics {
 		config := forTopic(config, topic)
 		work := s.ownWork(config.Queue.GenerateName(topic), config.Queue.Arguments)
@@ -44,10 +55,7 @@ func Definitions(config amqp.Config, settings Settings, topics []string, options
 		if priority := settings.Topology.PolicyPriority; priority > 0 {
 			d.AddShield(plan, priority)
 		}
-		if e, name := config.Exchange, config.Exchange.GenerateName(topic); name != "" {
-			d.AddExchange(topology.Exchange{
-				Name: name, Type: e.Type, Durable: e.Durable, AutoDelete: e.AutoDeleted, Internal: e.Internal, Arguments: e.Arguments,
-			})
+		if name := config.Exchange.GenerateName(topic); name != "" {
 			d.AddBinding(name, bindingKey(config, work.Queue), work.Queue, config.QueueBind.Arguments)
 		}
 		if err := d.Err(); err != nil {

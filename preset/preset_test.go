@@ -1,6 +1,7 @@
 package preset_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -68,6 +69,21 @@ func TestABadHandlerPolicyIsNamed(t *testing.T) {
 func TestDefinitionsRefuseAConfigThatNamesNoQueue(t *testing.T) {
 	_, err := preset.Definitions(amqp.NewDurablePubSubConfig("amqp://rabbit", nil), preset.DefaultSettings(), []string{"orders"})
 	require.ErrorContains(t, err, "Queue.GenerateName")
+}
+
+func TestDefinitionsKeepTheTypeOfAUsersExchangeThatIsAlsoTheRetryExchange(t *testing.T) {
+	config := amqp.NewDurablePubSubConfig("amqp://rabbit", amqp.GenerateQueueNameConstant("orders"))
+	config.Exchange.Type, config.QueueBind.GenerateRoutingKey = "topic", func(string) string { return "order.*" }
+	settings := preset.DefaultSettings()
+	settings.DelayedRetry, settings.Topology.RetryExchange = []time.Duration{time.Second}, "shop"
+
+	file, err := preset.Definitions(config, settings, []string{"shop"})
+
+	require.NoError(t, err)
+	type exchange struct{ Name, Type string }
+	var defined struct{ Exchanges []exchange }
+	require.NoError(t, json.Unmarshal(file, &defined))
+	assert.Contains(t, defined.Exchanges, exchange{"shop", "topic"})
 }
 
 func TestDefinitionsRefuseANameThatNoBrokerWouldTake(t *testing.T) {

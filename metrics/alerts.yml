@@ -77,8 +77,8 @@ groups:
       # Every replica reports the same table.
       - alert: OutboxIsBehind
         expr: |
-          max by (job) (spillway_outbox_oldest_age_seconds) > 300
-          or max by (job) (max_over_time(spillway_outbox_readable[5m])) == 0
+          max by (job, outbox) (spillway_outbox_oldest_age_seconds) > 300
+          or max by (job, outbox) (max_over_time(spillway_outbox_readable[5m])) == 0
         for: 1m
         labels: {severity: page}
         annotations:

@@ -26,7 +26,7 @@ type Outbox interface {
 //	spillway_outbox_oldest_age_seconds
 //	spillway_outbox_readable
 //
-// To register a second outbox, give each a label with [prometheus.WrapRegistererWith].
+// To register a second outbox, give each a label named outbox, which the alert rules go by, with [prometheus.WrapRegistererWith].
 func RegisterOutbox(registry prometheus.Registerer, box Outbox) error {
 	if registry == nil || box == nil {
 		return errors.New("the registry or the outbox is nil")

@@ -170,6 +170,10 @@ func unknownNames(q query, known map[string]labelValues) (unknown []string) {
 func TestTheAlertsAndTheDashboardUseOnlyExportedNames(t *testing.T) {
 	known := exported(t)
 	known["rabbitmq_queue_messages"] = labelValues{"queue": {"error.queue", "dlx_queue"}}
+	// A service with several outboxes adds this label.
+	for _, name := range []string{"spillway_outbox_oldest_age_seconds", "spillway_outbox_readable"} {
+		known[name]["outbox"] = []string{"loans"}
+	}
 	for _, q := range slices.Concat(alertQueries(t), dashboardQueries(t)) {
 		assert.Empty(t, unknownNames(q, known), q.expr)
 	}

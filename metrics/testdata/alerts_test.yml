@@ -100,7 +100,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'spillway_outbox_oldest_age_seconds{job="shop", instance="a"}', values: 0+60x20}
-      - {series: 'spillway_outbox_readable{job="bank", instance="a"}', values: 1 0x20}
+      - {series: 'spillway_outbox_readable{job="bank", instance="a", outbox="loans"}', values: 1 0x20}
+      - {series: 'spillway_outbox_readable{job="bank", instance="a", outbox="cards"}', values: 1x20}
       - {series: 'spillway_outbox_oldest_age_seconds{job="mail", instance="a"}', values: 2x20}
       - {series: 'spillway_outbox_readable{job="mail", instance="a"}', values: 1x20}
     promql_expr_test:

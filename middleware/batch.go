@@ -62,7 +62,11 @@ type collector struct {
 func (c *collector) add(msg *message.Message) error {
 	ctx := msg.Context()
 	state := cmp.Or(attempt.Enclosing(msg), &unmanaged)
-	this := &member{msg: msg, timeout: flow.TimeLeft(ctx), isUnavailable: state.IsUnavailable}
+	this := &member{msg: msg, delivery: ctx, timeout: flow.TimeLeft(ctx), isUnavailable: state.IsUnavailable}
+	// An ack ends the delivery's context too.
+	if state != &unmanaged && !flow.Closed(state.Message.Acked()) {
+		this.delivery = state.Context()
+	}
 	if record := attempt.RecordIn(ctx); record != nil {
 		inbox, joined, err := record.JoinBatch()
 		if err != nil {

@@ -25,6 +25,8 @@ func (e BatchErrors) Error() string { return fmt.Sprintf("%d of a batch's messag
 // member is one attempt of one message.
 type member struct {
 	msg *message.Message
+	// delivery ends when the message goes back to its queue. The attempt's context cannot show that once its deadline has passed.
+	delivery context.Context
 	// timeout is the time that the attempt had on arrival, or 0.
 	timeout time.Duration
 	// isUnavailable is the outage classifier of the message's handler, or nil.
@@ -41,7 +43,7 @@ func (m *member) result() error {
 	return m.err
 }
 
-func (m *member) isLost() bool { return flow.Cancelled(m.msg.Context()) }
+func (m *member) isLost() bool { return flow.Cancelled(m.msg.Context()) || flow.Cancelled(m.delivery) }
 
 // narrowDown gives each member its error.
 func narrowDown(h BatchFunc, members []*member) {
@@ -147,6 +149,13 @@ func namesOnly(named BatchErrors, msgs []*message.Message) bool {
 func callBatch(h BatchFunc, first *member, msgs []*message.Message) error {
 	ctx, release := flow.WithNewTimeout(first.msg.Context(), first.timeout)
 	defer release()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(first.delivery, func() {
+		if first.isLost() {
+			cancel()
+		}
+	})()
 	return guard.Call(func() error { return h(withoutValues{ctx}, msgs) })
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -218,4 +219,25 @@ func TestABatchRunsAlthoughMiddlewareHoldsUpItsNextMessage(t *testing.T) {
 	if rows.calls()[0] == cap(pool) { // On a slow machine the wait may have ended sooner.
 		assert.Len(t, f.logged("A batch is held up"), 1)
 	}
+}
+
+func TestABatchThatHasTimedOutIsNotHalvedOnAfterItsConnectionIsLost(t *testing.T) {
+	const size = 64
+	f := on(t, spillways)
+	proxy := f.throughProxy()
+	f.settings.Prefetch, f.settings.Retry.AttemptTimeout = size, 500*ms
+	require.NoError(t, f.initialize())
+	f.send(numbered(size)...)
+	var calls atomic.Int32
+	f.start(middleware.Batch{Size: size, Wait: time.Minute}.Handler(func(ctx context.Context, _ []*message.Message) error {
+		calls.Add(1)
+		<-ctx.Done()
+		return ctx.Err()
+	}))
+	testbroker.Eventually(t, "the halving has begun", func() bool { return calls.Load() >= 2 })
+
+	proxy.Down()
+
+	f.await(recoverer.Interrupted, size)
+	assert.Less(t, int(calls.Load()), size/2)
 }

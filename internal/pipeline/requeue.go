@@ -175,7 +175,7 @@ func (q *Queue) IsDueEarly(returns int) bool {
 func (d *Delivery) makeWayForNextProbe(s *attempt.State) (copied bool) {
 	if d.Queue.Ordered {
 		if s.ProbedAt = s.Clock.Now(); d.Job.BlocksSource() {
-			d.noteStuckProbe(errors.New("its key fills the prefetch"))
+			d.noteStuckProbe(errors.New("every key in the prefetch has failed as the probe"))
 		}
 		return false
 	}

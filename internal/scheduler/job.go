@@ -76,6 +76,8 @@ type Job struct {
 	// acked jobs cannot go back to the broker, so neither a pause nor a drain turns them away.
 	acked, setAside bool
 	inKeyLine       bool
+	// madeWay is set if the job's latest call has failed as a probe, and left the next to others.
+	madeWay bool
 	// walkIn is set for a job that has reached the middleware without being dispatched. No Carrier will make it leave.
 	walkIn bool
 

@@ -160,7 +160,7 @@ func (m *machine) finish(j *Job, result Result) Ruling {
 		j.queue().failed++
 	}
 	ruling := m.judge(j, c, result)
-	if ruling != Charge {
+	if j.madeWay = ruling == MakeWay; ruling != Charge {
 		j.busy = 0
 	}
 	switch o := &j.handler.outage; ruling {
@@ -276,6 +276,11 @@ func (m *machine) setAside(j *Job) {
 	if j.state != Gone {
 		j.setAside = true
 		m.letPass(j)
+		// With a prefetch of one, no other message could be the probe.
+		if h := j.handler; h != nil && h.outage.down {
+			h.outage.probeKept = true
+			m.touchHandler(h)
+		}
 		m.out.changed = append(m.out.changed, j.queue())
 	}
 }

@@ -71,7 +71,7 @@ type outage struct {
 
 	since, nextProbe time.Time
 	failedProbes     int
-	// probeKept is set once a probe has gone on to await its verdict, after which one message is not enough to probe with.
+	// probeKept is set once a message awaits its verdict as the probe, or is set aside, after which one message is not enough to probe with.
 	probeKept, parkProbe bool
 	// suspectMadeWay gives the next probe to an ordinary message, although suspects go first.
 	suspectMadeWay bool

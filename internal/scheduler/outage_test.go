@@ -177,3 +177,47 @@ func TestAnAckedMessageGetsItsCallAfterItsQueueIsClosed(t *testing.T) {
 		assert.Equal(t, time.Second, time.Since(began))
 	})
 }
+
+func TestASuspectThatLeavesTheProbeToAnotherLetsThatPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := scheduler.New(flow.SystemClock{}, nil)
+		source := s.NewQueue(scheduler.QueueConfig{Concurrency: 1, Gated: true}).Open(10)
+		handler := s.NewHandler(scheduler.HandlerConfig{PauseAfter: 1, Probes: scheduler.ProbeWaits(0, 0)})
+		dispatch := func(suspect bool) *scheduler.Job {
+			job := &scheduler.Job{Suspect: suspect}
+			require.True(t, source.Arrive(job) && job.AwaitDispatch(nil))
+			source.Enter(job, handler, "")
+			return job
+		}
+		call := func(job *scheduler.Job, result scheduler.Result) scheduler.Ruling {
+			granted, _ := job.Request(t.Context(), nil, false, false)
+			assert.True(t, granted)
+			return job.Finish(result)
+		}
+		first := dispatch(true)
+		require.Equal(t, scheduler.WaitFirst, call(first, failed))
+		require.Equal(t, scheduler.MakeWay, call(first, failed))
+		first.Evict()
+		second, ruling := dispatch(true), make(chan scheduler.Ruling)
+		go func() { ruling <- call(second, succeeded) }()
+		synctest.Wait()
+
+		ordinary := dispatch(false)
+		assert.Equal(t, scheduler.Charge, call(ordinary, succeeded))
+		ordinary.Evict()
+		assert.Equal(t, scheduler.Charge, <-ruling)
+	})
+}
+
+func TestAProbeThatIsSetAsideLeavesRoomForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, scheduler.HandlerConfig{}, nil)
+		r.call(down)
+		r.call(down)
+		require.Equal(t, scheduler.One, r.queue.Load().Demand)
+		tooLarge := r.begin()
+		tooLarge.Finish(failed)
+		tooLarge.SetAside()
+		assert.Equal(t, scheduler.All, r.queue.Load().Demand)
+	})
+}

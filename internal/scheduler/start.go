@@ -148,7 +148,11 @@ func (m *machine) startSuspect() {
 	}
 	m.touchAll() // A suspect may have ended, and calls that had begun waited for that.
 	for j := range g.suspects.all() {
-		if !m.mayStart(j) || j.leavesProbeToOthers() {
+		if !m.mayStart(j) {
+			continue
+		}
+		if j.leavesProbeToOthers() {
+			m.letPass(j)
 			continue
 		}
 		if g.slots == 0 {

@@ -150,10 +150,15 @@ func (j *Job) Redispatch(stop <-chan struct{}) bool {
 	return s.redispatch(j)
 }
 
-// BlocksSource reports whether the job and the later messages of its key fill the prefetch, so that no other message can arrive.
+// BlocksSource reports whether failed probes and the later messages of their keys fill the prefetch, so that no other message can arrive.
 func (j *Job) BlocksSource() bool {
 	defer j.lock().unlock()
-	return j.source.isFull() && j.queue().size()-j.queue().count[Waiting] == 1
+	for other := range j.queue().jobs {
+		if other.state != Waiting && !other.madeWay {
+			return false
+		}
+	}
+	return j.source.isFull()
 }
 
 // Busy returns how much of the current round is the message's own doing, and whether the message is in a batch that runs.

@@ -286,6 +286,16 @@ func TestAnOrderedReplicaThatConnectsLateGetsItsPartitions(t *testing.T) {
 	b.settle()
 }
 
+func TestTheLogTellsOfOrderedProbesOfSeveralKeysThatFillThePrefetch(t *testing.T) {
+	f := on(t, spillways)
+	f.orderByCustomer(1, 3)
+	f.probeQuickly()
+	f.settings.Outage.After = 1
+	f.start(fail)
+	f.send(slices.Concat(history("ann", 0, 2), history("bob", 0, 2))...)
+	f.awaitLogged("cannot make way")
+}
+
 func TestTheLogTellsOfAnOrderedProbeThatNoOtherKeyCanPass(t *testing.T) {
 	f := on(t, spillways)
 	f.orderByCustomer(1, 3)

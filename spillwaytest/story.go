@@ -100,6 +100,9 @@ func (s *Story) Start(router *message.Router) {
 func (s *Story) Publish(topic string, messages ...*message.Message) {
 	s.t.Helper()
 	s.step(func(b *broker) {
+		if b.ctx.Err() != nil {
+			s.t.Fatal("the story is over: the router, or one of its handlers, has been stopped")
+		}
 		if !slices.ContainsFunc(b.queues, func(q *queue) bool { return q.topic == topic }) {
 			s.t.Fatalf("no handler has subscribed to %q: has Start been called?", topic)
 		}

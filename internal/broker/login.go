@@ -113,6 +113,13 @@ func (c *Connection) keepTokenFresh(link *Link) {
 	}
 }
 
+// RenewIfRefused is for the error of a channel that the caller has opened on the link. Its next try then has any new credentials.
+func (c *Connection) RenewIfRefused(ctx context.Context, link *Link, err error) {
+	if link != nil && HasCode(err, amqp.AccessRefused) && !IsInExclusiveUse(err) {
+		c.renewAfter(ctx, link, err)
+	}
+}
+
 // renewAfter meets the broker's 403 with new credentials. It reports whether what was refused is worth another try.
 func (c *Connection) renewAfter(ctx context.Context, link *Link, refusal error) bool {
 	refused := link.login.Load()

@@ -88,8 +88,9 @@ func (p *Publisher) advance(link *Link, m *publish) {
 func (p *Publisher) answerRefusal(link *Link, m *publish) {
 	refusal := m.refusal
 	m.refusal = nil
-	var renewed bool
-	p.unlocked(func() { renewed = p.connection.renewAfter(p.connection.open, link, refusal) })
+	// Another message's refusal may have brought them already.
+	renewed := m.sentWith != nil && m.sentWith != link.login.Load()
+	p.unlocked(func() { renewed = renewed || p.connection.renewAfter(p.connection.open, link, refusal) })
 	if !renewed {
 		p.finish(m, link.blameExpiry(refusal), time.Now())
 	}
@@ -127,7 +128,7 @@ func (p *Publisher) takeBurst(l *lane, first *publish) []written {
 
 func (p *Publisher) startFlight(l *lane, m *publish, now time.Time) {
 	p.queue.Remove(m.inQueue)
-	m.inQueue, m.sent = nil, true
+	m.inQueue, m.sent, m.sentWith = nil, true, l.link.login.Load()
 	m.flight = l.add(m, now)
 	p.inFlight++
 	p.bytesInFlight += len(m.msg.Body)

@@ -81,25 +81,25 @@ func (n *session) queueIsBehind(ctx context.Context) bool {
 
 // leftovers returns the deliveries that were prefetched or interrupted, once they fill the prefetch or the queue is empty.
 func (n *session) leftovers() []amqp.Delivery {
-	patience := ackPatience
-	if n.Queue.Ordered {
-		patience = max(patience, n.connection.Timeout()/4)
+	patience, mayReorder := ackPatience, n.Queue.Ordered && n.Queue.IsQuorum()
+	if mayReorder {
+		patience = max(patience, n.connection.Timeout()/2)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	for more := true; more && n.acks.unsettled() < n.prefetch; {
+	for more, wasBehind := true, false; more && n.acks.unsettled() < n.prefetch; {
 		select {
 		case raw, open := <-n.deliveries:
-			if more = open; open {
+			if more, wasBehind = open, false; open {
 				n.acks.track(raw.DeliveryTag)
 				n.keep(raw)
 			}
 		case <-time.After(emptyAfter):
-			more = n.queueIsBehind(ctx)
+			if more = n.queueIsBehind(ctx); !more && wasBehind && ctx.Err() != nil && mayReorder {
+				n.Logger.Error("Messages may go back to the queue out of order", fmt.Errorf("it has not taken the last acks in %s", patience), nil)
+			}
+			wasBehind = more
 		}
-	}
-	if ctx.Err() != nil && n.Queue.Ordered {
-		n.Logger.Error("Messages may go back to the queue out of order", fmt.Errorf("it has not taken the last acks in %s", patience), nil)
 	}
 	return n.takeUnhandled()
 }

@@ -56,6 +56,8 @@ type feed struct {
 	unreadable health.Notice
 	// noSuspectsExpected is set once the side queue was found empty, until a redelivery or a loss.
 	noSuspectsExpected atomic.Bool
+	// skipsLock is set for the one session that follows a refusal of the lock.
+	skipsLock atomic.Bool
 	// resumedAt is when consuming last resumed after a loss.
 	resumedAt atomic.Pointer[time.Time]
 	// current is the session that consumes, or nil. standingBy is set while the queue has an exclusive consumer elsewhere.

@@ -105,6 +105,9 @@ func (f *feed) openSession(ctx context.Context, prefetch int) (*session, error) 
 	}
 	if err != nil {
 		go n.onChannel(context.Background(), (*amqp.Channel).Close) //nolint:errcheck // It is dead or of no use.
+		if f.connection.RenewIfRefused(ctx, link, err); errors.Is(err, errSkipLock) {
+			return f.openSession(ctx, prefetch)
+		}
 		return nil, err
 	}
 

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/spillway/spillway/internal/flow"
 	"github.com/spillway/spillway/internal/lock"
 	"github.com/spillway/spillway/internal/partition"
+	"github.com/spillway/spillway/internal/topology"
 )
 
 const (
@@ -21,6 +23,9 @@ const (
 	// leaderPatience is how long the broker waits for a quorum queue's leader, before it answers as for an empty queue.
 	leaderPatience = 250 * time.Millisecond
 )
+
+// errSkipLock has a session opened again at once, without the lock.
+var errSkipLock = errors.New("the lock is refused")
 
 // takesTurns reports whether replicas consume the work queue one at a time, under its lock.
 func (f *feed) takesTurns() bool {
@@ -66,11 +71,10 @@ func (n *session) takeLock(ctx context.Context) error {
 	if !n.isLocked() {
 		return nil
 	}
-	if err := n.onChannel(ctx, func(channel *amqp.Channel) error { return lock.Take(channel, n.name) }); err != nil {
-		if broker.IsRefusal(err) {
-			return fmt.Errorf("%w; only with the configure and read permissions on that name can one replica at a time consume queue %q", err, n.name)
+	if !n.skipsLock.Swap(false) {
+		if err := n.onChannel(ctx, func(channel *amqp.Channel) error { return lock.Take(channel, n.name) }); err != nil {
+			return n.explainNoLock(err)
 		}
-		return err
 	}
 	// The last holder's messages are back only once its consumer is gone. A consumer that knows of no lock has to go first too.
 	if queue, err := n.countByLeader(ctx); err != nil && !broker.IsRefusal(err) {
@@ -84,14 +88,37 @@ func (n *session) takeLock(ctx context.Context) error {
 	return n.takeOver(ctx)
 }
 
+// explainNoLock returns errSkipLock where only Consume.Exclusive has asked for the lock. Such a service's user may have no right to one.
+func (n *session) explainNoLock(err error) error {
+	if !broker.IsRefusal(err) {
+		return err
+	}
+	err = fmt.Errorf("%w; only with the configure and read permissions on that name can one replica at a time consume queue %q", err, n.name)
+	if n.keyLog.Load() != nil {
+		return err
+	}
+	n.Logger.Error("Two replicas that start together may both consume the ordered queue", err, nil)
+	n.skipsLock.Store(true)
+	return errSkipLock
+}
+
 // countByLeader is count that asks again for as long as the answer may only stand in for that of a slow leader.
-func (f *feed) countByLeader(ctx context.Context) (amqp.Queue, error) {
-	for began := time.Now(); time.Since(began) < f.connection.Timeout(); {
+// Such an answer is late. The lock has no leader, and so shows how much of that is the network's doing.
+func (n *session) countByLeader(ctx context.Context) (amqp.Queue, error) {
+	roundTrip := n.connection.Timeout()
+	for began := time.Now(); time.Since(began) < n.connection.Timeout(); {
 		asked := time.Now()
-		queue, err := f.count(ctx)
-		if err != nil || queue.Messages > 0 || queue.Consumers > 0 || time.Since(asked) < leaderPatience || !f.Queue.IsQuorum() {
+		queue, err := n.count(ctx)
+		took := time.Since(asked)
+		if err != nil || queue.Messages > 0 || queue.Consumers > 0 || took < leaderPatience || !n.Queue.IsQuorum() {
 			return queue, err
 		}
+		if _, err := n.connection.Count(ctx, n.name+topology.LockSuffix); err != nil {
+			return amqp.Queue{}, err
+		}
+		if roundTrip = min(roundTrip, time.Since(asked)-took); took < roundTrip+leaderPatience/2 {
+			return queue, nil
+		}
 	}
-	return amqp.Queue{}, fmt.Errorf("the leader of queue %q: %w", f.name, broker.ErrTimeout)
+	return amqp.Queue{}, fmt.Errorf("the leader of queue %q: %w", n.name, broker.ErrTimeout)
 }

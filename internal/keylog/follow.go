@@ -60,6 +60,7 @@ func (l *Log) read(ctx context.Context, from string, prefetch int) (_ *reading, 
 		r.deliveries, err = r.channel.Consume(l.config.Stream, consumerTag, false, false, false, false, amqp.Table{header.StreamOffset: from})
 		return err
 	}); err != nil {
+		l.config.Connection.RenewIfRefused(ctx, r.link, err)
 		return nil, err
 	}
 	return r, nil

@@ -85,6 +85,7 @@ func (l *Line) sendAll() {
 			if arrived, l.failure = l.send(round); l.failure != nil {
 				l.failure = fmt.Errorf("cannot publish to %s: %w", round[arrived].to.Target, l.failure)
 			}
+			l.connection.RenewIfRefused(context.Background(), l.link, l.failure)
 			if errors.Is(l.failure, broker.ErrUnroutable) {
 				_ = l.declarer.BindSpare(context.Background(), round[arrived].to) // That is for the next Line. The copy has failed anyway.
 			}

@@ -285,6 +285,7 @@ func (s *Share) hold(ctx context.Context, consume func(*amqp.Channel) error) (*h
 		h.cancelled = h.channel.NotifyCancel(make(chan string, 1))
 		return consume(h.channel)
 	}); err != nil {
+		s.Connection.RenewIfRefused(ctx, link, err)
 		return nil, err
 	}
 	return h, nil

@@ -162,6 +162,41 @@ func TestLoginsThatExpireOrAreLimited(t *testing.T) {
 		assert.Equal(t, 1, f.Depth(receipts))
 	})
 
+	run("a consumer that is refused resumes as a new user", func(t *testing.T, f *fixture) {
+		addUser(t, node, "rotated", 100)
+		var user atomic.Value
+		user.Store("rotated")
+		f.options = append(f.options, preset.WithCredentials(func(context.Context) (string, string, error) {
+			name := user.Load().(string)
+			return name, name, nil
+		}))
+		s := f.start(succeed)
+		f.send(order("before"))
+		f.await(recoverer.Handled, 1)
+		s.pauser().Pause("handler")
+		f.awaitConsumers(f.queue, 0)
+		// It may still declare, so that only consuming is refused.
+		_, err := node.Eval(`ok = rabbit_auth_backend_internal:set_permissions(<<"rotated">>, <<"/">>, <<".*">>, <<".*">>, <<"(?<!work)$">>, <<"test">>).`)
+		require.NoError(t, err)
+		user.Store("guest")
+		s.pauser().Resume("handler")
+
+		f.send(order("after"))
+		f.await(recoverer.Handled, 1)
+	})
+
+	run("an exclusive ordered consumer goes on without the right to a lock", func(t *testing.T, f *fixture) {
+		f.config.Connection.AmqpURI = addUser(t, node, "lockless", 100)
+		_, err := node.Eval(`ok = rabbit_auth_backend_internal:set_permissions(<<"lockless">>, <<"/">>, <<"(?<!lock)$">>, <<".*">>, <<".*">>, <<"test">>).`)
+		require.NoError(t, err)
+		f.config.Queue.Arguments, f.config.Consume.Exclusive = table{"x-queue-type": "quorum"}, true
+		f.orderByCustomer(1, 10)
+		f.start(succeed)
+		f.send(charge("ann", 0))
+		f.await(recoverer.Handled, 1)
+		assert.Len(t, f.logged("may both consume"), 1)
+	})
+
 	// nineExchanges returns a publisher whose topics 0 to 8 are exchanges that lead to one queue.
 	nineExchanges := func(f *fixture, rabbit frontDoor) (_ *preset.Publisher, queue string) {
 		queue = f.newQueue("receipts", nil)

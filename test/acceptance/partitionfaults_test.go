@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spillway/spillway/internal/lock"
 	"github.com/spillway/spillway/internal/testbroker"
 	"github.com/spillway/spillway/internal/wire"
 	"github.com/spillway/spillway/middleware"
@@ -41,8 +42,12 @@ func (f *fixture) consumeByHand(queue string, prefetch int) (*amqp091.Channel, <
 	connection, err := amqp091.Dial(f.URL)
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { _ = connection.Close() })
-	channel, err := connection.Channel()
-	require.NoError(f.t, err)
+	var channel *amqp091.Channel
+	testbroker.Eventually(f.t, "the lock is free", func() bool {
+		channel, err = connection.Channel()
+		require.NoError(f.t, err)
+		return lock.Take(channel, queue) == nil
+	})
 	require.NoError(f.t, channel.Qos(prefetch, 0, false))
 	deliveries, err := channel.Consume(queue, "", false, false, false, false, nil)
 	require.NoError(f.t, err)
@@ -55,7 +60,6 @@ func TestAMarkerThatComesBackAheadOfMessagesLosesNone(t *testing.T) {
 	f := on(t, spillways)
 	var handled ledger
 	old, stranger, marker := f.changeBehindAStranger(total, handled.work(100*ms))
-	// The standby takes over what the stranger returns, and the marker is the first of that.
 	require.NoError(t, stranger.Cancel(marker.ConsumerTag, false))
 	require.NoError(t, marker.Nack(false, true))
 	require.NoError(t, stranger.Close())
@@ -69,7 +73,7 @@ func TestAChangeOfPartitionsOutlivesAPurge(t *testing.T) {
 	f, books := on(t, spillways), newAccounts(t)
 	_, stranger, marker := f.changeBehindAStranger(5, books.check(succeed))
 	require.NoError(t, marker.Ack(true))
-	require.NoError(t, stranger.Cancel(marker.ConsumerTag, false))
+	require.NoError(t, stranger.Close())
 
 	f.send(history("bob", 0, 5)...)
 	books.await(t, 5)

@@ -95,6 +95,7 @@ func (b *Bus) open(ctx context.Context, consume func(*amqp.Channel) (<-chan amqp
 		context.AfterFunc(ctx, func() { _ = link.Bounded(f.channel.Close) })
 		return err
 	}); err != nil {
+		b.listening.RenewIfRefused(ctx, link, err)
 		return nil, err
 	}
 	return f, nil

@@ -57,7 +57,7 @@ type Message struct {
 	// Delivery has the body, properties and headers. It cannot be acknowledged.
 	Delivery amqp.Delivery
 
-	// routelessID is the ID without the message's route, as older export files have it. Selection.IDs takes it too.
+	// routelessID is set if ID covers the message's route. Older export files have it in place of ID, so Selection.IDs takes it too.
 	routelessID string
 }
 
@@ -119,10 +119,10 @@ func identify(d amqp.Delivery, failure header.Failure) (id, routelessID string) 
 	}))
 	hash.Write(d.Body)
 	routelessID = hex.EncodeToString(hash.Sum(nil)[:idBytes])
-	if producersID(d) != "" {
-		return routelessID, routelessID
+	if producersID(d) != "" || !failure.LastAt.IsZero() {
+		return routelessID, ""
 	}
-	// The route may be all that tells this message from another.
+	// Spring records no time, so the route may be all that tells this message from another.
 	exchange, routingKey := wire.OriginalRoute(d)
 	_, _ = fmt.Fprintf(hash, "%q %q", exchange, routingKey)
 	return hex.EncodeToString(hash.Sum(nil)[:idBytes]), routelessID

@@ -29,7 +29,7 @@ func (s *selector) takes(msg Message) bool {
 	if s.ids[msg.MessageID] > 0 {
 		s.found[msg.MessageID]++
 	}
-	if msg.routelessID != msg.ID && s.ids[msg.routelessID] > 0 {
+	if s.ids[msg.routelessID] > 0 {
 		s.found[msg.routelessID]++
 	}
 	takes := s.matches(msg) && (s.Exactly == nil || s.found[msg.ID] <= s.exactly[msg.ID])

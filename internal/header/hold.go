@@ -1,10 +1,6 @@
 package header
 
-import (
-	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/spillway/spillway/internal/keyhash"
-)
+import "github.com/spillway/spillway/internal/keyhash"
 
 // HoldMark is on the copy of a message that holds its key, so that the message is known again when it comes back.
 type HoldMark struct {
@@ -13,12 +9,12 @@ type HoldMark struct {
 }
 
 // Write puts the mark into a copy's headers.
-func (m HoldMark) Write(headers amqp.Table) {
+func (m HoldMark) Write(headers map[string]any) {
 	headers[HeldIn], headers[HeldKey], headers[Hold] = m.Queue, m.Digest, m.ID
 }
 
 // HoldMarkFor returns the mark that a message has got in this work queue. In any other queue, it is an ordinary message.
-func HoldMarkFor(queue string, headers amqp.Table) (_ HoldMark, found bool) {
+func HoldMarkFor(queue string, headers map[string]any) (_ HoldMark, found bool) {
 	if String(headers[HeldIn]) != queue {
 		return HoldMark{}, false
 	}

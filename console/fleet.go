@@ -26,6 +26,8 @@ type fleetAccess struct {
 	client *fleet.Client
 	status polled[fleetStatus]
 	orders givenOrders
+	// redacts is set with Config.Display, which has no say over what a replica quotes of a message.
+	redacts bool
 
 	mu sync.Mutex
 	// warnings are the client's since the last status.
@@ -39,7 +41,7 @@ type fleetStatus struct {
 }
 
 func newFleetAccess(config Config, tasks *tasks) (f *fleetAccess, err error) {
-	f = &fleetAccess{}
+	f = &fleetAccess{redacts: config.Display != nil}
 	f.status = polled[fleetStatus]{tasks: tasks, interval: statusInterval, fetch: f.ask}
 	f.client, err = fleet.New(fleet.Config{
 		URL: config.URL, TLS: config.TLS, Credentials: config.Credentials, Timeout: config.Timeout, Prefix: config.Settings.Fleet.Prefix, Warn: f.warn,
@@ -57,11 +59,30 @@ func (f *fleetAccess) warn(warning error) {
 }
 
 func (f *fleetAccess) ask(ctx context.Context) (s fleetStatus) {
-	s.Status, s.Err = f.client.Status(ctx)
+	if s.Status, s.Err = f.client.Status(ctx); f.redacts {
+		hideQuotes(s.Replicas)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s.Warnings, f.warnings = f.warnings, nil
 	return s
+}
+
+func hideQuotes(replicas []fleet.Replica) {
+	const hidden = "(hidden)"
+	for i, r := range replicas {
+		if r.HealthError != "" {
+			replicas[i].HealthError = "the reason is hidden here; spillway status shows it"
+		}
+		for _, q := range r.Queues {
+			if q.Outage != nil {
+				q.Outage.Probe, q.Outage.Error = hidden, hidden
+			}
+			if q.Oldest != nil {
+				q.Oldest.Message = hidden
+			}
+		}
+	}
 }
 
 // fleetPage is the replicas, or those of one queue.

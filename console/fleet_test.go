@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/spillway/spillway/console"
+	"github.com/spillway/spillway/errorqueue"
 	"github.com/spillway/spillway/internal/fleet/fleettest"
 	"github.com/spillway/spillway/middleware"
 )
@@ -64,6 +65,30 @@ func TestAnOrderThatIsSentTwiceActsOnceAndIsAudited(t *testing.T) {
 	assert.Equal(t, []console.Event{
 		{Action: console.ParkProbe, User: "ana", Queue: s.work}, {Action: console.ParkProbe, User: "ana", Queue: s.work, Ended: true, Done: 1},
 	}, events)
+}
+
+func TestAnOldFormActsAgainAndAnOldButtonEndsNoOrderThatWasNotSeen(t *testing.T) {
+	s := newScene(t)
+	fleettest.StartReplica(t, s.Client, "ledger", s.work, fleettest.Succeed)
+	form := s.get("fleet").await("1 running").follow("Pause")
+	firstPause := form.press("on all replicas").await("Resume")
+	assert.Contains(t, firstPause.press("Resume").text, "That ends the pause")
+
+	form.press("on all replicas").await("1 paused")
+
+	refused := firstPause.press("Resume")
+	assert.Equal(t, http.StatusUnprocessableEntity, refused.StatusCode)
+	assert.Contains(t, refused.text, "another pause stands now")
+	assert.Contains(t, refused.press("on all replicas").text, "Resumed")
+}
+
+func TestTheFleetQuotesNoMessageWhereMessagesAreRedacted(t *testing.T) {
+	s := newScene(t)
+	s.config.Display = func(*errorqueue.Message) {}
+	fleettest.StartReplica(t, s.Client, "ledger", s.work, func(*message.Message) error { return middleware.Unavailable(errors.New("no mail for ann@example.com")) })
+	s.Publish("", s.work, amqp.Publishing{MessageId: "ann@example.com"})
+
+	assert.NotContains(t, s.get("fleet").await("Park the probe").html, "ann@")
 }
 
 func TestAWrongOrderKeepsItsFormAndSaysWhy(t *testing.T) {

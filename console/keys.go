@@ -1,8 +1,10 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -127,6 +129,7 @@ type keysPage struct {
 func (c *Console) listKeys(r *request) error {
 	var content keysPage
 	var culprits []culprit
+	var doubt error
 	work := slices.Collect(maps.Keys(c.config.Settings.Queues))
 	work = slices.DeleteFunc(work, func(name string) bool { return c.config.Settings.Queues[name].HoldKeys+c.config.Settings.HoldKeys == 0 })
 	var checked checkup
@@ -139,10 +142,15 @@ func (c *Console) listKeys(r *request) error {
 		}
 	}
 	for _, q := range c.queues {
-		if state := r.hold(q); state.snapshot != nil {
-			culprits = append(culprits, state.snapshot.culpritsAmong(q.name, state.snapshot.entries)...)
-		} else if state.Scanning && state.Err == nil {
+		switch st := c.status(q.name, r.hold(q)); {
+		case st.HasSnapshot:
+			if culprits = append(culprits, st.snapshot.culpritsAmong(q.name, st.snapshot.entries)...); st.IsStale {
+				doubt = fmt.Errorf("queue %q has changed since it was read: read it again on its page", q.name)
+			}
+		case st.Scanning && st.Err == nil:
 			content.IsReading = true
+		case st.Err != nil && !st.IsMissing():
+			doubt = fmt.Errorf("queue %q cannot be read: %w", q.name, st.Err)
 		}
 	}
 	r.release()
@@ -152,6 +160,7 @@ func (c *Console) listKeys(r *request) error {
 		p.Poll, p.Waits = busyPoll, true
 	} else {
 		content.heldKeys = r.queue.heldKeys(r.Context(), culprits, work...)
+		content.Err = cmp.Or(content.Err, doubt)
 	}
 	p.Content = content
 	return render(r.w, http.StatusOK, "keys", p)

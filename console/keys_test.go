@@ -27,6 +27,13 @@ func TestAHeldKeyLeadsToItsMessageWhoseDropReleasesIt(t *testing.T) {
 	assert.Contains(t, question.press("Drop 1").outcome().text, "released 1 held key")
 }
 
+func TestThePageOfKeysSaysThatItsQueueHasChanged(t *testing.T) {
+	s := newScene(t)
+	s.get("keys").await("No held key was found")
+	s.hold("ann")
+	assert.NotContains(t, s.get("keys").await("has changed since it was read").text, "No held key")
+}
+
 func TestKeysAreNotShownWhereMessagesAreRedacted(t *testing.T) {
 	s := newScene(t)
 	s.config.Display = func(*errorqueue.Message) {}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -29,19 +30,26 @@ const (
 	ParkProbe Action = "park-probe"
 )
 
-const maxGivenOrders = 100
+const (
+	maxGivenOrders = 100
+	// repeatWindow is how long after an order the same form counts as a double click.
+	repeatWindow = 30 * time.Second
+)
 
 // orderForm is what a person has filled in, or is to.
 type orderForm struct {
 	Action Action
 	// ID makes a form that is sent twice act once.
 	ID, Work, Reason, Rate, For string
-	Err                         error
+	// Seen is the time of the order that the page showed, for a form that is to end that order.
+	Seen string
+	Err  error
 }
 
 func (c *Console) readOrder(r *request) (orderForm, error) {
 	get := func(name string) string { return strings.TrimSpace(r.Form.Get(name)) }
 	f := orderForm{Action: Action(get("do")), ID: cmp.Or(get("id"), rand.Text()), Work: r.Form.Get("work"), Reason: get("reason"), Rate: get("rate"), For: get("for")}
+	f.Seen = get("seen-" + string(f.Action))
 	switch {
 	case !slices.Contains([]Action{Pause, Resume, Limit, ParkProbe}, f.Action) || f.Work == "" || len(f.ID) > 100:
 		return f, badRequest(errors.New("it names no order or no queue"))
@@ -107,6 +115,9 @@ func (c *Console) carryOutOrder(r *request, f orderForm) (result fleet.Result, e
 		}
 	}
 
+	if err := c.checkSeen(r.Context(), f); err != nil {
+		return result, err
+	}
 	event := Event{Action: f.Action, User: options.By, Queue: f.Work}
 	if err := c.config.audit(event); err != nil {
 		return result, err
@@ -116,6 +127,21 @@ func (c *Console) carryOutOrder(r *request, f orderForm) (result fleet.Result, e
 	event.Ended, event.Done, event.Err = true, len(result.Obeyed), err
 	result.LogErr = errors.Join(result.LogErr, c.config.audit(event))
 	return result, err
+}
+
+// checkSeen keeps one click from ending an order that the person has not seen.
+func (c *Console) checkSeen(ctx context.Context, f orderForm) error {
+	if f.Seen == "" {
+		return nil
+	}
+	standing, err := c.fleet.client.Orders(ctx)
+	ended := map[Action]Action{Resume: Pause, Limit: Limit}[f.Action]
+	for _, o := range standing {
+		if o.Queue == f.Work && Action(o.Action) == ended && strconv.FormatInt(o.At.UnixNano(), 10) != f.Seen {
+			return fmt.Errorf("nothing was changed, since another %s stands now, %s", o.Action, view.Order(o))
+		}
+	}
+	return err
 }
 
 // givenOrder is a form that has been sent, and what came of it.
@@ -130,6 +156,7 @@ type givenOrder struct {
 
 func (g *givenOrder) Outcome() []string { return view.Outcome(g.result) }
 func (g *givenOrder) Advice() string    { return view.Advice(g.result) }
+func (g *givenOrder) At() time.Time     { return g.endedAt }
 func (g *givenOrder) LogErr() error     { return g.result.LogErr }
 
 // givenOrders holds the recent ones, the oldest first.
@@ -138,12 +165,18 @@ type givenOrders struct {
 	all []*givenOrder
 }
 
-// begin returns the same order for the same form. One that was changed after the browser's Back is another.
+// begin returns the same order for a form that is sent again at once. After the browser's Back, one that
+// was changed is another order, and so is one that comes later or after another order for its queue.
 func (o *givenOrders) begin(f orderForm) *givenOrder {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if at := slices.IndexFunc(o.all, func(g *givenOrder) bool { return g.form == f }); at >= 0 {
-		return o.all[at]
+	for _, g := range slices.Backward(o.all) {
+		if g.form == f && (g.endedAt.IsZero() || time.Since(g.endedAt) < repeatWindow) {
+			return g
+		}
+		if g.form.Work == f.Work {
+			break
+		}
 	}
 	o.all = append(o.all[max(len(o.all)-maxGivenOrders, 0):], &givenOrder{form: f})
 	return o.all[len(o.all)-1]

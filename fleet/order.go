@@ -205,7 +205,7 @@ func (c *Client) store(ctx context.Context, order orders.Order) (_ orders.Order,
 	for declared := false; ; declared = true {
 		var stored orders.Stored
 		if stored, err = orders.Read(ctx, c.bus, c.ignore); err == nil {
-			if old, stands := stored.Find(order.Queue, order.Action, time.Now()); stands {
+			if old, stands := stored.Find(order.Queue, order.Subject(), time.Now()); stands {
 				replaced = (*Order)(&old)
 			}
 			order = stored.Supersede(order)

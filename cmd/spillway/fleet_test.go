@@ -50,7 +50,7 @@ func TestAnOperatorSeesAnOutageAndSteersTheFleet(t *testing.T) {
 	require.Len(t, status.Replicas, 2)
 	assert.Equal(t, "v1.4.0 [{work paused}]", fmt.Sprint(status.Replicas[0].Version, " ", status.Replicas[0].Queues))
 
-	assert.Equal(t, result{stdout: "Ended the limit of work on 2 replicas.\n"}, run("limit", o.work, "off"))
+	assert.Regexp(t, `^Ended the limit of work on 2 replicas.\nThat ends the limit to 2.5/s by .*\n$`, run("limit", o.work, "off").stdout)
 	assert.Contains(t, run("resume", o.work).stdout, "Resumed work on 2 replicas.\n")
 	assert.Regexp(t, `(?s) park-probe .* limit .*to 2.5/s\n.* ana +pause +work +2 replicas +for 48h0m0s; upgrade\n.* limit .* off\n.* resume `, o.run("log").stdout)
 

@@ -48,6 +48,7 @@ func (a *app) parkingQueueNames(settingsFile string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
+		a.fleet.Prefix = cmp.Or(a.fleet.Prefix, settings.Fleet.Prefix)
 		names = append(names, settings.Topology.Error.Queue, settings.Topology.DeadLetter.Queue)
 	} else if len(names) == 0 {
 		names = []string{errorQueue, deadLetterQueue}

@@ -26,8 +26,9 @@ function update(fresh) {
   const shown = byId(fresh.id);
   const version = fresh.dataset.version;
   if (!shown || shown.isEqualNode(fresh) || (version && version === shown.dataset.version)) return;
+  const outdates = Boolean(version) || fresh.hasAttribute("data-outdates");
   if (inUse(shown)) {
-    if (version) byId("outdated").hidden = false;
+    if (outdates) byId("outdated").hidden = false;
     return;
   }
   const focused = shown.contains(document.activeElement) && document.activeElement;
@@ -36,7 +37,7 @@ function update(fresh) {
   const isAlike = (control) => control.textContent === focused.textContent && control.href === focused.href;
   if (focused) (all("a, button", fresh).find(isAlike) ?? byId("main")).focus({ preventScroll: true });
   if (fresh.hasAttribute("data-announce")) byId("announcer").textContent = fresh.querySelector("h1").textContent;
-  byId("outdated").hidden ||= Boolean(version);
+  byId("outdated").hidden ||= outdates;
   if (fresh.id === "content") restoreTicks();
 }
 

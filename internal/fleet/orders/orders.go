@@ -71,11 +71,14 @@ func (o Order) compare(other Order) int {
 // subject is what an order decides: whether a queue is paused, or what its limit is.
 type subject struct{ queue, action string }
 
-func (o Order) subject() subject {
+func (o Order) subject() subject { return subject{o.Queue, o.Subject()} }
+
+// Subject returns the action whose standing order this one replaces or ends.
+func (o Order) Subject() string {
 	if o.Action == Resume {
-		return subject{o.Queue, Pause}
+		return Pause
 	}
-	return subject{o.Queue, o.Action}
+	return o.Action
 }
 
 // Book holds the latest order on each subject. Books that have been given the same orders are equal,

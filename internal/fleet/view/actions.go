@@ -67,8 +67,12 @@ func Outcome(r fleet.Result) []string {
 		sentence += ", until " + o.Until.UTC().Format(time.DateTime) + " UTC"
 	}
 	sentences := []string{sentence + "."}
-	if r.Replaced != nil && (o.Action == orders.Pause || o.Rate > 0) {
-		sentences = append(sentences, fmt.Sprintf("That replaces the %s %s.", r.Replaced.Action, Order(*r.Replaced)))
+	if r.Replaced != nil {
+		verb := "ends"
+		if o.Action == orders.Pause || o.Rate > 0 {
+			verb = "replaces"
+		}
+		sentences = append(sentences, fmt.Sprintf("That %s the %s %s.", verb, r.Replaced.Action, Order(*r.Replaced)))
 	}
 
 	var calls, pausedInProcess, outages int

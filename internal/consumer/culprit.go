@@ -40,9 +40,10 @@ func (d *delivery) contentID() string {
 	return keyhash.Digest(fmt.Sprintf("%q %q %s", d.RawID(), d.Raw.MessageId, d.Raw.Body))
 }
 
-// isOriginalOf finds a culprit that has no mark. Without an ID or a redelivery, equal content may well be another message.
+// isOriginalOf finds a culprit that has no mark. Without an ID, equal content may well be a later message.
+// The original of such a culprit then waits as a follower, and is only a repeat.
 func (d *delivery) isOriginalOf(k *heldKey) bool {
-	return (d.Raw.Redelivered || d.RawID() != "") && d.contentID() == k.Message
+	return d.RawID() != "" && d.contentID() == k.Message
 }
 
 func (d *delivery) CheckLimit() error {
@@ -101,10 +102,11 @@ func (h *holds) deliver(d *delivery) verdict {
 	return v
 }
 
-// mayHold is false for a former culprit whose key has gone on without it.
+// mayHold is false for a former culprit whose key has gone on without it. So it is for a message that came
+// to this partition before order-by changed: another session has its key, and would never release what this one put aside.
 func (h *holds) mayHold(d *delivery) bool {
 	if d.holdID == "" {
-		return d.session.Queue.HoldKeys > 0
+		return d.session.Queue.HoldKeys > 0 && h.session.keys.Has(d.job.Key)
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -131,6 +131,49 @@ func TestAHandlerCannotPassOnTheMarkOfACulprit(t *testing.T) {
 	}
 }
 
+func TestARedeliveredFollowerWithoutAnIDDoesNotPassForTheCulprit(t *testing.T) {
+	f := on(t, spillways)
+	newBank(f, 10)
+	payment := func(body string) amqp091.Publishing {
+		return amqp091.Publishing{Headers: table{"customer": "ann"}, Body: []byte(body)}
+	}
+	s := f.start(fail)
+	f.send(payment("deposit"))
+	f.awaitHeld("ann")
+	f.finish(s)
+
+	f.send(payment("withdraw"), payment("deposit"))
+	channel, deliveries := f.consumeByHand(f.queue, 2)
+	testbroker.Receive(t, deliveries)
+	testbroker.Receive(t, deliveries)
+	require.NoError(t, channel.Close())
+
+	f.start(func(msg *message.Message) error {
+		assert.Fail(t, "a follower has run", "%s", msg.Payload)
+		return nil
+	})
+	f.awaitFollowers("ann", 2)
+}
+
+func TestAPartitionHoldsNoKeyThatIsAnothers(t *testing.T) {
+	f := on(t, spillways)
+	b := newBank(f, 10)
+	stranger := f.partition(2)[1-keyhash.Partition(keyhash.Digest("ann"), 2)]
+	f.start(func(msg *message.Message) error {
+		if msg.UUID == "ann/0" {
+			return errDown
+		}
+		b.add(msg.UUID)
+		return nil
+	})
+	testbroker.Eventually(t, "the partition is there", func() bool { return f.exists(stranger) })
+
+	f.Publish("", stranger, history("ann", 0, 3)...) // As a reader without order-by would.
+
+	b.accounts.await(t, 2)
+	f.awaitHeld()
+}
+
 func TestDroppingACulpritOnItsWayReleasesItsKey(t *testing.T) {
 	drop := func(f *fixture, queue string) {
 		f.AwaitDepth(queue, 1)

@@ -142,8 +142,8 @@ func (c *check) checkRouteEndsInQueue(q *queue, r route) {
 		f.Kind, f.Cause = MissingExchange, cause+", and that exchange does not exist."
 		f.Mend = "Declare the exchange, and bind a queue to it."
 	case c.leadsOnlyBack(q, r):
-		f.Kind, f.Cause = MissingBinding, cause+", which leads only back to this queue. The broker drops such a message as a cycle."
-		f.Cost = costOfNoRoute(c.removals(q))
+		f.Kind, f.Cause = MissingBinding, cause+", which leads only back to this queue."
+		f.Cost = "What expires, overflows or passes a delivery limit is dropped as a cycle. What is rejected comes back at once, for ever."
 		f.Mend = "Give the queue a dead-letter route to another queue."
 	case len(c.reachedBy(r)) > 0:
 		if r.anyKey {

@@ -27,7 +27,7 @@ func (n *session) close() {
 		n.acks.flush()
 		leftovers := n.leftovers()
 		if n.keepsOrder() {
-			if n.gatherReturns(leftovers); n.forwarded && n.Queue.IsQuorum() && n.mayHaveAcksPending() {
+			if n.gatherReturns(leftovers); n.forwarded && n.isQuorum() && n.mayHaveAcksPending() {
 				n.awaitAcks()
 			}
 			return n.channel.Close()
@@ -81,7 +81,7 @@ func (n *session) queueIsBehind(ctx context.Context) bool {
 
 // leftovers returns the deliveries that were prefetched or interrupted, once they fill the prefetch or the queue is empty.
 func (n *session) leftovers() []amqp.Delivery {
-	patience, mayReorder := ackPatience, n.Queue.Ordered && n.Queue.IsQuorum()
+	patience, mayReorder := ackPatience, n.Queue.Ordered && n.isQuorum()
 	if mayReorder {
 		patience = max(patience, n.connection.Timeout()/2)
 	}

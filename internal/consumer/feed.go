@@ -121,6 +121,9 @@ func (f *feed) openFirst(ctx context.Context) (*session, error) {
 	return first, nil
 }
 
+// isQuorum is for the feed's own queue. That of a held key is always a quorum queue.
+func (f *feed) isQuorum() bool { return f.release != nil || f.Queue.IsQuorum() }
+
 func (f *feed) health() error {
 	cause := f.unreadable.Err()
 	if trouble := f.trouble.Load(); cause == nil && trouble != nil {

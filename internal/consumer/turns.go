@@ -99,7 +99,7 @@ func (n *session) explainNoLock(err error) error {
 	}
 	n.Logger.Error("Two replicas that start together may both consume the ordered queue", err, nil)
 	n.skipsLock.Store(true)
-	return errSkipLock
+	return errors.Join(errSkipLock, err)
 }
 
 // countByLeader is count that asks again for as long as the answer may only stand in for that of a slow leader.
@@ -113,7 +113,7 @@ func (n *session) countByLeader(ctx context.Context) (amqp.Queue, error) {
 		if err != nil || queue.Messages > 0 || queue.Consumers > 0 || took < leaderPatience || !n.Queue.IsQuorum() {
 			return queue, err
 		}
-		if _, err := n.connection.Count(ctx, n.name+topology.LockSuffix); err != nil {
+		if _, err := n.connection.Count(ctx, n.name+topology.LockSuffix); err != nil && !broker.IsRefusal(err) {
 			return amqp.Queue{}, err
 		}
 		if roundTrip = min(roundTrip, time.Since(asked)-took); took < roundTrip+leaderPatience/2 {

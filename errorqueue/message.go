@@ -56,18 +56,14 @@ type Message struct {
 
 	// Delivery has the body, properties and headers. It cannot be acknowledged.
 	Delivery amqp.Delivery
-
-	// routelessID is set if ID covers the message's route. Older export files have it in place of ID, so Selection.IDs takes it too.
-	routelessID string
 }
 
 func readMessage(d amqp.Delivery) Message {
 	d.Acknowledger = nil
 	failure := readFailure(d.Headers)
-	id, routelessID := identify(d, failure)
+	id, _ := identify(d, failure)
 	return Message{
 		ID:                id,
-		routelessID:       routelessID,
 		MessageID:         producersID(d),
 		Origin:            failure.Queue,
 		Topic:             failure.Topic,
@@ -103,6 +99,15 @@ func traceID(value string) string {
 		return ""
 	}
 	return trace
+}
+
+// routelessID is empty unless ID covers the message's route. Older export files have it in place of ID, so Selection.IDs takes it too.
+func (m Message) routelessID() string {
+	if m.MessageID != "" || !m.LastFailedAt.IsZero() {
+		return ""
+	}
+	_, id := identify(m.Delivery, readFailure(m.Delivery.Headers))
+	return id
 }
 
 // identify hashes only what neither a look nor a copy changes.

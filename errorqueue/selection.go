@@ -110,7 +110,7 @@ func countEach(ids []string) map[string]int {
 }
 
 func (c *conditions) matches(msg Message) bool {
-	return (len(c.IDs) == 0 || c.ids[msg.ID] > 0 || c.ids[msg.MessageID] > 0 || c.ids[msg.routelessID] > 0) &&
+	return (len(c.IDs) == 0 || c.ids[msg.ID] > 0 || c.ids[msg.MessageID] > 0 || c.ids[msg.routelessID()] > 0) &&
 		(c.Exactly == nil || c.exactly[msg.ID] > 0) &&
 		(c.Origin == "" || c.Origin == msg.Origin) &&
 		(c.Handler == "" || c.Handler == msg.Handler) &&

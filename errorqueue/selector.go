@@ -29,8 +29,10 @@ func (s *selector) takes(msg Message) bool {
 	if s.ids[msg.MessageID] > 0 {
 		s.found[msg.MessageID]++
 	}
-	if s.ids[msg.routelessID] > 0 {
-		s.found[msg.routelessID]++
+	if len(s.IDs) > 0 {
+		if id := msg.routelessID(); s.ids[id] > 0 {
+			s.found[id]++
+		}
 	}
 	takes := s.matches(msg) && (s.Exactly == nil || s.found[msg.ID] <= s.exactly[msg.ID])
 	if takes {

@@ -29,7 +29,9 @@ func (u *unit) claim(ctx, lifetime context.Context, timeout time.Duration) (err 
 			return u.cannotBegin(ctx, fmt.Errorf("inbox: cannot begin a transaction: %w", err))
 		}
 		var inserted int
-		if inserted, err = u.tx.insert(ctx, rowsOf(u.entries)); err == nil && inserted == len(u.entries) {
+		inserted, err = u.tx.insert(ctx, rowsOf(u.entries))
+		// If ctx ends just as a statement succeeds, the driver can close the connection, and the handler would be charged for that.
+		if err = cmp.Or(err, ctx.Err()); err == nil && inserted == len(u.entries) {
 			for _, e := range u.entries {
 				e.unit.Store(u)
 				e.noteNoCommit()

@@ -278,6 +278,8 @@ func (p *pair) pauseAndResume(sendMore func()) {
 
 func (p *pair) outage(err error) func(sendMore func()) {
 	return func(sendMore func()) {
+		// Plain errors begin no outage in a message that has failed before, and so could use up the flaky one's attempts.
+		testbroker.Eventually(p.t, "the flaky message has succeeded", func() bool { return p.flaked.Load() > p.flakes })
 		before := p.refused.Load()
 		p.down.Store(&err)
 		sendMore()

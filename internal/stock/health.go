@@ -18,7 +18,8 @@ import (
 const troubleShows = 30 * time.Second
 
 // loopingAfter is how many starts in a row, each within restartWindow of the last, show that the subscriber gets no consumer.
-const loopingAfter = 5
+// One whose context has ended starts again too, each time with even odds.
+const loopingAfter = 20
 
 var (
 	errRedialling = errors.New("the subscriber has lost its connection")

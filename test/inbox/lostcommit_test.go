@@ -14,41 +14,41 @@ import (
 	"github.com/spillway/spillway/inbox"
 )
 
-// forgetfulDriver fails a commit and leaves its transaction open, as SQLite does and some of its drivers allow.
-type forgetfulDriver struct {
-	inner     driver.Driver
-	dsn       string
-	failsNext *atomic.Bool
+// commitThrough reopens the fixture's database, with commit in place of each of the driver's.
+func (f *fixture) commitThrough(commit func(driver.Tx) error) {
+	f.db = sql.OpenDB(hookedConnector{f.db.Driver(), f.database.DSN, commit})
+	f.Cleanup(func() { _ = f.db.Close() })
 }
 
-func (d forgetfulDriver) Driver() driver.Driver { return d.inner }
-
-func (d forgetfulDriver) Connect(context.Context) (driver.Conn, error) {
-	conn, err := d.inner.Open(d.dsn)
-	return forgetfulConn{conn, d.failsNext}, err
+type hookedConnector struct {
+	driver driver.Driver
+	dsn    string
+	commit func(driver.Tx) error
 }
 
-type forgetfulConn struct {
+func (c hookedConnector) Driver() driver.Driver { return c.driver }
+
+func (c hookedConnector) Connect(context.Context) (driver.Conn, error) {
+	conn, err := c.driver.Open(c.dsn)
+	return hookedConn{conn, c.commit}, err
+}
+
+type hookedConn struct {
 	driver.Conn
-	failsNext *atomic.Bool
+	commit func(driver.Tx) error
 }
 
-func (c forgetfulConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
+func (c hookedConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
 	tx, err := c.Conn.(driver.ConnBeginTx).BeginTx(ctx, options)
-	return forgetfulTx{tx, c.failsNext}, err
+	return hookedTx{tx, c.commit}, err
 }
 
-type forgetfulTx struct {
+type hookedTx struct {
 	driver.Tx
-	failsNext *atomic.Bool
+	commit func(driver.Tx) error
 }
 
-func (tx forgetfulTx) Commit() error {
-	if tx.failsNext.Swap(false) {
-		return errors.New("FOREIGN KEY constraint failed")
-	}
-	return tx.Tx.Commit()
-}
+func (tx hookedTx) Commit() error { return tx.commit(tx.Tx) }
 
 func TestATransactionThatTheDatabaseHasGivenUp(t *testing.T) {
 	suite{
@@ -57,9 +57,13 @@ func TestATransactionThatTheDatabaseHasGivenUp(t *testing.T) {
 				f.Skip("SQLite only")
 			}
 			var failsNext atomic.Bool
-			f.db = sql.OpenDB(forgetfulDriver{f.db.Driver(), f.database.DSN, &failsNext})
+			f.commitThrough(func(tx driver.Tx) error {
+				if failsNext.Swap(false) {
+					return errors.New("FOREIGN KEY constraint failed")
+				}
+				return tx.Commit()
+			})
 			f.db.SetMaxOpenConns(1)
-			f.Cleanup(func() { _ = f.db.Close() })
 			once := f.open(inbox.Config{})
 
 			_ = f.fail(once.Middleware(chargeThen(func(*message.Message) error { failsNext.Store(true); return nil })), f.newMessage("a"), unmarked)

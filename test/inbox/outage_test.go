@@ -2,7 +2,6 @@ package inbox_test
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"io"
 	"strings"
@@ -96,8 +95,13 @@ func TestDatabase(t *testing.T) {
 
 		"that commits, but whose answer is lost, has handled the message": func(f *fixture) {
 			var loseAnswer atomic.Bool
-			f.db = sql.OpenDB(lossyConnector{driver: f.db.Driver(), dsn: f.database.DSN, loseAnswer: &loseAnswer})
-			f.Cleanup(func() { _ = f.db.Close() })
+			f.commitThrough(func(tx driver.Tx) error {
+				err := tx.Commit()
+				if err == nil && loseAnswer.Load() {
+					return io.ErrUnexpectedEOF
+				}
+				return err
+			})
 			h := f.wrap(charge)
 			loseAnswer.Store(true)
 			receipt := f.deliver(h, "a")[0].UUID
@@ -106,41 +110,4 @@ func TestDatabase(t *testing.T) {
 			f.requireCharges(1)
 		},
 	}.run(t)
-}
-
-// lossyConnector connects to a real database, and can report each commit as failed after it has worked.
-type lossyConnector struct {
-	driver     driver.Driver
-	dsn        string
-	loseAnswer *atomic.Bool
-}
-
-func (c lossyConnector) Driver() driver.Driver { return c.driver }
-
-func (c lossyConnector) Connect(context.Context) (driver.Conn, error) {
-	conn, err := c.driver.Open(c.dsn)
-	return lossyConn{conn, c.loseAnswer}, err
-}
-
-type lossyConn struct {
-	driver.Conn
-	loseAnswer *atomic.Bool
-}
-
-func (c lossyConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
-	tx, err := c.Conn.(driver.ConnBeginTx).BeginTx(ctx, options)
-	return lossyTx{tx, c.loseAnswer}, err
-}
-
-type lossyTx struct {
-	driver.Tx
-	loseAnswer *atomic.Bool
-}
-
-func (tx lossyTx) Commit() error {
-	err := tx.Tx.Commit()
-	if err == nil && tx.loseAnswer.Load() {
-		return io.ErrUnexpectedEOF
-	}
-	return err
 }

@@ -80,9 +80,9 @@ type publish struct {
 	sent, resent, isolate bool
 	// refusal is the 403 that the writer has yet to meet with new credentials. That is done once, and refused is then set.
 	refusal error
+	refused bool
 	// sentWith is the login of the message's latest flight, if that is from Config.Credentials.
 	sentWith *login
-	refused  bool
 }
 
 func (m *publish) size() int { return m.frameSize + len(m.msg.Body) }

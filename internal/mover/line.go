@@ -17,8 +17,8 @@ import (
 // maxRound is how many copies a Line has in flight at most.
 const maxRound = 512
 
-// ErrOvertaken marks the failure of a copy that its queue refused while it took a later one, as a queue at its length limit can.
-var ErrOvertaken = errors.New("a later message has overtaken it")
+// errOvertaken marks the failure of a copy that its queue refused while it took a later one, as a queue at its length limit can.
+var errOvertaken = errors.New("a later message has overtaken it")
 
 // Line forwards messages in order, many at a time. It is safe for concurrent use.
 //
@@ -178,7 +178,7 @@ func (l *Line) awaitAnswers(confirms []*amqp.DeferredConfirmation) int {
 func refusal(copies []lineCopy, confirms []*amqp.DeferredConfirmation) error {
 	for i, confirm := range confirms {
 		if copies[i].to.Target == copies[0].to.Target && confirm.Acked() {
-			return fmt.Errorf("%w, and %w", broker.ErrNacked, ErrOvertaken)
+			return fmt.Errorf("%w, and %w", broker.ErrNacked, errOvertaken)
 		}
 	}
 	return broker.ErrNacked
